@@ -16,13 +16,13 @@ import uvloop
 
 from benchmarks.timing import milliseconds, ratio, row, side, table
 from benchmarks.workloads import vectors
-from gtpd.net.addresses import Reservation
-from gtpd.net.frames import Assembler, Compressor, Outgoing, Payload
-from gtpd.net.gate import EXCHANGE, Refusals, serving_neighbours
+from gtpd.addresses import Reservation
+from gtpd.codecs.dense import Assembler, Compressor, Outgoing, Payload
 from gtpd.net.link import Link, Traffic
 from gtpd.net.options import client_options, keep_freed_buffers, open_channel
+from gtpd.net.server import EXCHANGE, Refusals, serving_neighbours
 from gtpd.net.tls import Credentials, agent_name, load_key, new_key
-from gtpd.rounds.frame import Frame
+from gtpd.rounds.mailbox import Frame
 from gtpd_orchestrator.authority import Authority
 
 FRAMES = {10**5: 200, 10**6: 25}

@@ -22,6 +22,7 @@ FROM builder AS code
 COPY README.md deploy/docker/probe.py ./
 COPY agent agent
 COPY orchestrator orchestrator
+COPY lab lab
 RUN sh install.sh code
 
 FROM ${GTPD_BASE_IMAGE} AS runtime

@@ -28,12 +28,12 @@ class MyRule(Rule):
 
     def combine(self, state: State, inbox: Inbox, edges: Edges, step: Step) -> tuple[State, Verdict]:
         own = state["decision"]
-        gaps = inbox.vectors[:, :, 0] - own.unsqueeze(1)
-        lengths = gaps.norm(dim=-1, keepdim=True)
+        deltas = inbox.vectors[:, :, 0] - own.unsqueeze(1)
+        lengths = deltas.norm(dim=-1, keepdim=True)
         present = inbox.present & edges.planned & lengths[..., 0].isfinite()
         clip = (self.constants["radius"] / lengths).clamp(max=1)
         # An absent slot may hold NaN, so select it out: multiplying by zero would not do.
-        pulls = torch.where(present.unsqueeze(-1), clip * gaps, 0.0)
+        pulls = torch.where(present.unsqueeze(-1), clip * deltas, 0.0)
         decision = own + (edges.weights.to(own.dtype).unsqueeze(-1) * pulls).sum(dim=1)
         verdict = Verdict(
             present, scores=lengths, trust=present.double(), kept=present, clip=clip, correction=0 * own

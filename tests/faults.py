@@ -9,8 +9,8 @@ from pathlib import Path
 
 import torch
 
-from gtpd.daemon.trainer import Trainer
-from gtpd.tasks.learner import Learner
+from gtpd.replica import Trainer
+from gtpd.training.flat_model import FlatModel
 
 
 class BeforeEachGradient:
@@ -61,7 +61,7 @@ class NanGradient(BeforeEachGradient):
 
     def fire(self, round):
         if round == self.round:
-            Learner.gradient = lambda _, decision: (torch.nan, torch.full_like(decision, torch.nan))
+            FlatModel.gradient = lambda _, decision: (torch.nan, torch.full_like(decision, torch.nan))
 
 
 @dataclass

@@ -5,7 +5,7 @@ import threading
 import time
 from contextlib import suppress
 
-from gtpd.net.addresses import split_address
+from gtpd.addresses import split_address
 
 
 class Relay:

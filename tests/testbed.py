@@ -7,11 +7,11 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from gtpd.daemon.main import run_agent
+from gtpd.addresses import Reservation
+from gtpd.cli.process import run_agent
 from gtpd.daemon.options import AgentOptions
 from gtpd.errors import GtpdError
-from gtpd.net.addresses import Reservation
-from gtpd.net.invitation import read_invitation
+from gtpd.net.enrolment import read_invitation
 from gtpd.net.tls import signing_request
 from gtpd.plan import Plan
 from gtpd.state.folder import StateFolder
@@ -19,8 +19,8 @@ from gtpd.state.history import read_history
 from gtpd.state.identity import Enrolment, load_identity, own_key, save_enrolment
 from gtpd.state.status import current_status
 from gtpd.v1.enrolment_pb2 import EnrolRequest
-from gtpd_orchestrator.charter import draw_up
-from gtpd_orchestrator.register import Register
+from gtpd_orchestrator.enrolment import EnrolmentStore
+from gtpd_orchestrator.manifest import load_or_create
 from gtpd_orchestrator.runfile import parse_run
 
 # Forked from a server that has imported torch once and never starts gRPC.
@@ -61,7 +61,7 @@ class Testbed:
         run = parse_run(table, (), source="test", folder=Path())
         self.agents = range(run.network.size)
         self.addresses = {agent: self.free_address() for agent in self.agents}
-        self.register = Register(path / "orchestrator", draw_up(run, "test", path), self.addresses)
+        self.store = EnrolmentStore(path / "orchestrator", load_or_create(run, "test", path), self.addresses)
         for agent in self.agents:
             self._enrol(agent)
 
@@ -70,12 +70,12 @@ class Testbed:
 
     def _enrol(self, agent):
         """Without the network: no test here has an orchestrator to lean on."""
-        self.register.invite(agent, "127.0.0.1:1")
-        invitation, folder = read_invitation(self.register.invitation_path(agent)), self.folder(agent)
+        self.store.invite(agent, "127.0.0.1:1")
+        invitation, folder = read_invitation(self.store.invitation_path(agent)), self.folder(agent)
         request = EnrolRequest(
             agent=agent, secret=invitation.secret, signing_request=signing_request(own_key(folder))
         )
-        response = self.register.enrol(request, None)
+        response = self.store.enrol(request, None)
         enrolment = Enrolment(
             certificate=response.certificate.decode(),
             authority=invitation.authority,

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from gtpd.rules.rule import Rule
-    from gtpd.tasks.task import AgentInfo, Task
+    from gtpd.training.task import AgentInfo, Task
 
 __all__ = ["AgentInfo", "Rule", "Task"]
 
 # Resolved on first use: the command line and the orchestrator must not import torch.
-_HOMES = {"AgentInfo": "gtpd.tasks.task", "Rule": "gtpd.rules.rule", "Task": "gtpd.tasks.task"}
+_HOMES = {"AgentInfo": "gtpd.training.task", "Rule": "gtpd.rules.rule", "Task": "gtpd.training.task"}
 
 
 def __getattr__(name: str) -> object:

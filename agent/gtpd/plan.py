@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from gtpd.addresses import Address
+from gtpd.config import Section
 from gtpd.limits import MAX_AGENTS, MAX_NAME_LENGTH, MAX_NEIGHBOURS, MAX_ROUNDS
-from gtpd.net.addresses import Address
 from gtpd.rounds.timing import Timing
-from gtpd.rules.catalogue import AnyRuleSettings
-from gtpd.tables import Table
+from gtpd.rules.registry import AnyRuleSettings
 from gtpd.tasks.settings import TaskSettings
 
 
@@ -26,7 +26,7 @@ RoundCount = Annotated[int, Field(ge=1, le=MAX_ROUNDS)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 
-class Neighbour(Table):
+class Neighbour(Section):
     index: Index
     name: Name
     # None until it is known; a neighbour that enrols later knows ours, and dials.
@@ -35,7 +35,7 @@ class Neighbour(Table):
     weight: float = Field(gt=0, le=0.5)
 
 
-class Plan(Table):
+class Plan(Section):
     # The version of the state folder that holds this plan.
     format: Literal[1] = 1
     run: str

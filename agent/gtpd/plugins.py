@@ -14,9 +14,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from gtpd.config import BadKeyError, fold_key, suggest
 from gtpd.errors import InputError
 from gtpd.limits import MAX_DOCUMENT_BYTES
-from gtpd.tables import BadKeyError, fold_key, suggest
 
 
 class Plugin(NamedTuple):
@@ -97,6 +97,14 @@ def parse_plugin(name: str, folder: Path = Path()) -> Plugin:
     if not file.endswith(".py") or not file.isprintable() or not class_name.isidentifier():
         raise ValueError(f'{name!r} names no plug-in; write the file and the class, as "my_file.py:MyClass"')
     return Plugin(folder / Path(file).expanduser(), class_name)
+
+
+def anchored(name: str, folder: Path) -> str:
+    """A plug-in's name with its path made absolute; any other name as it is."""
+    if not is_plugin(name):
+        return name
+    plugin = parse_plugin(name, folder)
+    return f"{plugin.file.resolve()}:{plugin.class_name}"
 
 
 def parse_factory(name: str, folder: Path = Path()) -> tuple[Path, str]:

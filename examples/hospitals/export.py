@@ -1,7 +1,7 @@
 """Writes five hospitals' exports, and some new patients, into the current folder.
 
 The rows are the Breast Cancer Wisconsin (Diagnostic) data of W. Wolberg, O. Mangasarian and N. Street, which
-scikit-learn bundles. The sites, the patient numbers and the gaps are made up.
+scikit-learn bundles. The sites, the patient numbers and the deltas are made up.
 """
 
 import csv

@@ -10,10 +10,17 @@ import networkx as nx
 
 from gtpd.errors import InputError
 from gtpd.plan import Neighbour, Plan
-from gtpd.rules.catalogue import RuleSettings
-from gtpd_orchestrator.placement import honest_connected, outnumbered, place
-from gtpd_orchestrator.runfile import Byzantine, RunFile
-from gtpd_orchestrator.topology import Graph, candidate_graphs, metropolis_weight
+from gtpd.rules.settings import RuleSettings
+from gtpd_orchestrator.runfile import RunFile
+from gtpd_orchestrator.sections import Byzantine
+from gtpd_orchestrator.topology import (
+    Graph,
+    candidate_graphs,
+    honest_connected,
+    metropolis_weight,
+    outnumbered,
+    place,
+)
 
 # No further random graph is tried after this long, so that a hopeless request is refused soon.
 SEARCH_SECONDS = 10

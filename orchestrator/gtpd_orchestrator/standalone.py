@@ -9,22 +9,22 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from gtpd.daemon.process import run_daemon
+from gtpd.addresses import WILDCARDS, Reservation, dialable, join_address, split_address
+from gtpd.cli.process import run_daemon
 from gtpd.errors import InputError
 from gtpd.files import is_owned
-from gtpd.net.addresses import WILDCARDS, Reservation, dialable, join_address, split_address
-from gtpd.net.gate import serving_probes
-from gtpd.net.invitation import read_invitation
-from gtpd_orchestrator.attack_options import attack_options
-from gtpd_orchestrator.charter import Charter
-from gtpd_orchestrator.courier import Courier, for_agent
-from gtpd_orchestrator.register import Register
-from gtpd_orchestrator.service import Enrolment
+from gtpd.net.enrolment import read_invitation
+from gtpd.net.server import serving_probes
+from gtpd_orchestrator.delivery import InvitationDelivery, for_agent
+from gtpd_orchestrator.enrolment import EnrolmentStore
+from gtpd_orchestrator.enrolment_service import EnrolmentService
+from gtpd_orchestrator.manifest import RunManifest
+from gtpd_orchestrator.sections import attack_options
 
 
 @dataclass(frozen=True)
-class Setting:
-    """Where the orchestrator runs. Unlike the charter, it may change from one start to the next."""
+class OrchestratorOptions:
+    """Where the orchestrator runs. Unlike the manifest, it may change from one start to the next."""
 
     state: Path
     listen: str
@@ -34,42 +34,42 @@ class Setting:
     health: str | None
 
 
-def run_orchestrator(charter: Charter, setting: Setting, reissue: Collection[int]) -> None:
-    state, agents = setting.state, range(charter.run.network.size)
+def run_orchestrator(manifest: RunManifest, setting: OrchestratorOptions, reissue: Collection[int]) -> None:
+    state, agents = setting.state, range(manifest.run.network.size)
     for agent in reissue:
         if agent not in agents:
             raise InputError(f"--reissue: there is no agent {agent}; use 0 to {agents[-1]}")
     if reissue and is_owned(state):
-        register = Register(state, charter)
+        store = EnrolmentStore(state, manifest)
         for agent in reissue:
-            register.reissue(agent)
-            register.invite(agent, read_invitation(register.invitation_path(agent)).orchestrator)
-            print(f"Wrote {register.invitation_path(agent)}; the running orchestrator will honour it.")
+            store.reissue(agent)
+            store.invite(agent, read_invitation(store.invitation_path(agent)).orchestrator)
+            print(f"Wrote {store.invitation_path(agent)}; the running orchestrator will honour it.")
         return
     addresses = _addresses(setting.addresses, agents) if setting.addresses else None
-    courier = Courier(setting.deliver) if setting.deliver else None
+    delivery = InvitationDelivery(setting.deliver) if setting.deliver else None
 
     async def main() -> None:
         async with AsyncExitStack() as stack:
             address = stack.enter_context(Reservation(setting.listen, "--listen"))
             health = setting.health and stack.enter_context(Reservation(setting.health, "--health"))
             public = _public_address(address, setting.advertise)
-            register = Register(state, charter, addresses)
-            charter.save(state)
+            store = EnrolmentStore(state, manifest, addresses)
+            manifest.save(state)
             for agent in reissue:
-                register.reissue(agent)
-            enrolment = Enrolment(register, [agent for agent in agents if not register.seat(agent).key])
+                store.reissue(agent)
+            enrolment = EnrolmentService(store, [agent for agent in agents if not store.record(agent).key])
             await stack.enter_async_context(enrolment.open(address))
             for agent in agents:
-                register.invite(agent, public)
-            if courier:
+                store.invite(agent, public)
+            if delivery:
                 await stack.enter_async_context(
-                    courier.delivering(lambda: [register.invitation(agent, public) for agent in agents])
+                    delivery.delivering(lambda: [store.invitation(agent, public) for agent in agents])
                 )
             # Only now, so that whoever waits for its health finds the invitations in place.
             if health:
                 await stack.enter_async_context(serving_probes(health))
-            _explain(register, state, public)
+            _explain(store, state, public)
             await enrolment.complete.wait()
             print("Every agent has enrolled. None needs the orchestrator again; Ctrl-C stops it.", flush=True)
             await asyncio.Event().wait()
@@ -92,8 +92,8 @@ def _public_address(listen: str, advertise: str | None) -> str:
         raise InputError(f"--advertise: {error}") from None
 
 
-def _explain(register: Register, state: Path, public: str) -> None:
-    federation = register.federation
+def _explain(store: EnrolmentStore, state: Path, public: str) -> None:
+    federation = store.federation
     for warning in federation.warnings():
         print(f"warning: {warning}", file=sys.stderr)
     print(

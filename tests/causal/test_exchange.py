@@ -11,11 +11,11 @@ from random import Random
 import grpc
 import pytest
 
+from gtpd.addresses import Reservation
 from gtpd.causal import merge
 from gtpd.causal.exchange import Motion, exchange
-from gtpd.causal.swaps import SERVICE
+from gtpd.causal.transport import SERVICE
 from gtpd.errors import InputError
-from gtpd.net.addresses import Reservation
 from gtpd.net.options import client_options
 from gtpd.net.tls import Credentials, agent_name, load_key, new_key
 from gtpd.plan import Neighbour, Plan

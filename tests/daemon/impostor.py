@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import grpc
 import numpy as np
 
-from gtpd.net.frames import Outgoing, Payload
-from gtpd.net.gate import EXCHANGE
+from gtpd.codecs.dense import Outgoing, Payload
+from gtpd.net.server import EXCHANGE
 from gtpd.net.tls import agent_name
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import psutil
 import pytest
 
-from gtpd.net.chunks import CHUNK_BYTES
-from gtpd.net.gate import EXCHANGE
+from gtpd.codecs.dense import CHUNK_BYTES
+from gtpd.net.server import EXCHANGE
 from gtpd.net.tls import agent_name, load_key
 from gtpd.v1.gossip_pb2 import Hello, Packet
 from tests.daemon.impostor import Stream, channel_to, impostor, packets

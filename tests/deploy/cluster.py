@@ -6,7 +6,7 @@ import secrets
 import subprocess
 from contextlib import ExitStack, contextmanager
 
-from gtpd.net.addresses import Reservation, split_address
+from gtpd.addresses import Reservation, split_address
 from tests.deploy.programs import CHART, output, running
 from tests.testbed import until
 

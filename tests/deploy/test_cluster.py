@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from gtpd_orchestrator.courier import ACCOUNT_VARIABLE
+from gtpd_orchestrator.delivery import ACCOUNT_VARIABLE
 from tests.commands import gtpd, run_file
 from tests.deploy.cluster import control_plane
 from tests.deploy.programs import CHART, PROBE, output

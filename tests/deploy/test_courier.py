@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from gtpd.addresses import Reservation
 from gtpd.errors import InputError
-from gtpd.net.addresses import Reservation
-from gtpd.net.invitation import read_invitation
-from gtpd_orchestrator.courier import Courier
+from gtpd.net.enrolment import read_invitation
+from gtpd_orchestrator.delivery import InvitationDelivery
 from tests.commands import gtpd, run_file, started
 from tests.deploy.programs import PROBE, output
 from tests.testbed import until
@@ -50,4 +50,4 @@ def test_it_is_healthy_once_it_has_delivered_and_delivers_a_reissue(tmp_path):
 async def test_a_destination_that_cannot_work_is_refused(destination, complaint, monkeypatch):
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     with pytest.raises(InputError, match=complaint):
-        await Courier(destination).delivering(lambda: ["invitation"]).__aenter__()
+        await InvitationDelivery(destination).delivering(lambda: ["invitation"]).__aenter__()

@@ -12,10 +12,10 @@ import pytest
 import yaml
 
 from gtpd.errors import InputError
-from gtpd_orchestrator.charter import draw_up
 from gtpd_orchestrator.deploy import compose, kubernetes, services
-from gtpd_orchestrator.deploy.layout import lay_out_containers
+from gtpd_orchestrator.deploy.deployment import lay_out_containers
 from gtpd_orchestrator.federation import lay_out
+from gtpd_orchestrator.manifest import load_or_create
 from gtpd_orchestrator.runfile import load_run
 from tests.commands import gtpd, refusal, run_file
 from tests.deploy.programs import CHART, ROOT, output
@@ -137,7 +137,7 @@ def test_the_orchestrator_is_given_the_same_run_with_no_local_path(tmp_path):
     (tmp_path / "settled.toml").write_text(values["files"]["run.toml"])
     given, settled = (
         lay_out(load_run(path)),
-        draw_up(load_run(tmp_path / "settled.toml"), "", tmp_path).federation(),
+        load_or_create(load_run(tmp_path / "settled.toml"), "", tmp_path).federation(),
     )
     assert settled.groups == given.groups
     for agent in values["agents"]:

@@ -12,7 +12,7 @@ from collections import defaultdict
 import pytest
 import yaml
 
-from gtpd.net.addresses import Reservation
+from gtpd.addresses import Reservation
 from tests.commands import gtpd, run_file
 from tests.deploy.programs import PROBE, ROOT, compose_services, fetch, output, running
 from tests.deploy.runs import NAMES

@@ -8,7 +8,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from gtpd.net.addresses import Reservation
+from gtpd.addresses import Reservation
 from tests.commands import gtpd, refusal, run_file, started
 from tests.testbed import until
 

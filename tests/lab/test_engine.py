@@ -3,34 +3,34 @@ import torch
 
 from gtpd.errors import InputError
 from gtpd.rounds.coins import CoinKeys
-from gtpd.rules.catalogue import RULES
-from gtpd.tasks.builtin import builtin_task
+from gtpd.rules.registry import RULES
 from gtpd.tasks.datasets import load_dataset
-from gtpd.tasks.learner import Learner
+from gtpd.training.builtin import builtin_task
+from gtpd.training.flat_model import FlatModel
 from gtpd_lab.simulation import mesh
-from gtpd_lab.simulation.cohort import Cohort
 from gtpd_lab.simulation.engine import simulate
+from gtpd_lab.simulation.tasks import BatchedTasks
 from gtpd_orchestrator.runfile import refuse_simulator_only
 from tests.lab.runs import EXAMPLES, federation, models, share, simulated
 
 
 @pytest.mark.parametrize(("model", "loss"), [("softmax", "balanced"), ("mlp", "plain"), ("cnn", "balanced")])
-def test_the_cohort_computes_what_each_daemon_would(model, loss):
+def test_the_tasks_computes_what_each_daemon_would(model, loss):
     run = federation(
         f"task.model={model}", f"task.loss={loss}", "rule.weight_decay=0.01", "byzantine.count=1"
     )
     plans, digits = [run.plan(agent) for agent in run.graph], load_dataset("digits")
-    cohort = Cohort(plans, digits)
-    noise = torch.randn(len(plans), len(cohort.initial), generator=torch.Generator().manual_seed(0))
-    points = cohort.initial + 0.1 * noise
-    losses, gradients = cohort.gradients(points, 5, {})
-    metrics = cohort.evaluate(points)
+    tasks = BatchedTasks(plans, digits)
+    noise = torch.randn(len(plans), len(tasks.initial), generator=torch.Generator().manual_seed(0))
+    points = tasks.initial + 0.1 * noise
+    losses, gradients = tasks.gradients(points, 5, {})
+    metrics = tasks.evaluate(points)
     for row, plan in enumerate(plans):
-        learner = Learner(builtin_task(plan, digits, first_round=5), 0.01)
-        loss, gradient = learner.gradient(points[row])
+        flat_model = FlatModel(builtin_task(plan, digits, first_round=5), 0.01)
+        loss, gradient = flat_model.gradient(points[row])
         assert losses[row].item() == pytest.approx(loss, rel=1e-5)
         torch.testing.assert_close(gradients[row], gradient)
-        assert metrics[row] == pytest.approx(learner.evaluate(points[row]), rel=1e-5)
+        assert metrics[row] == pytest.approx(flat_model.evaluate(points[row]), rel=1e-5)
 
 
 def test_the_seed_alone_decides_the_result():

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from gtpd.config import save_document
 from gtpd.errors import InputError
-from gtpd.state.documents import save_document
 from gtpd.state.folder import StateFolder
 from gtpd.state.history import append_record
-from gtpd_lab.gathering import gather
+from gtpd_lab.merge_results import gather
 from gtpd_lab.outcome import Outcome
 from gtpd_lab.report.page import render
 from gtpd_lab.report.words import cautions

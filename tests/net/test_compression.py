@@ -8,11 +8,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gtpd.codecs.dense import Assembler, Compressor, Outgoing, Rejected
+from gtpd.codecs.quantisation import LARGEST_CODE, SPAN, compress
 from gtpd.errors import InputError
-from gtpd.net.compression import LARGEST_CODE, SPAN, compress
-from gtpd.net.frames import Assembler, Compressor, Outgoing, Rejected
 from gtpd.net.link import Link, Traffic
-from gtpd.rounds.frame import Frame
+from gtpd.rounds.mailbox import Frame
 from gtpd.v1.gossip_pb2 import Header, Packet
 from tests.lab.runs import federation
 from tests.net.test_frames import LARGE, SMALL, outcomes, packets, spliced

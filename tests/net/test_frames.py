@@ -3,9 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gtpd.net.chunks import CHUNK_BYTES
-from gtpd.net.frames import Announced, Assembler, Outgoing, Payload, Rejected
-from gtpd.rounds.frame import Frame
+from gtpd.codecs.dense import CHUNK_BYTES, Announced, Assembler, Outgoing, Payload, Rejected
+from gtpd.rounds.mailbox import Frame
 from gtpd.v1.gossip_pb2 import Header, Hello, Packet
 
 SMALL, LARGE = (2, 5), (2, 300_000)

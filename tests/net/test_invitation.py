@@ -3,7 +3,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gtpd.errors import InputError
-from gtpd.net.invitation import Invitation, read_invitation
+from gtpd.net.enrolment import Invitation, read_invitation
 from gtpd_orchestrator.authority import Authority
 
 SECRET = "5e" * 32

@@ -9,18 +9,17 @@ from types import SimpleNamespace
 import pytest
 from cryptography import x509
 
+from gtpd.addresses import Reservation
 from gtpd.errors import InputError
-from gtpd.net.addresses import Reservation
-from gtpd.net.enrol import enrol
-from gtpd.net.invitation import read_invitation
+from gtpd.net.enrolment import enrol, read_invitation
 from gtpd.net.tls import new_key
 from gtpd.plan import Plan
 from gtpd.v1.enrolment_pb2 import EnrolRequest
 from gtpd_orchestrator.authority import Authority
-from gtpd_orchestrator.charter import draw_up
-from gtpd_orchestrator.register import RefusedError, Register
+from gtpd_orchestrator.enrolment import EnrolmentStore, RefusedError
+from gtpd_orchestrator.enrolment_service import EnrolmentService
+from gtpd_orchestrator.manifest import load_or_create
 from gtpd_orchestrator.runfile import parse_run
-from gtpd_orchestrator.service import Enrolment
 
 # gRPC misbehaves with several event loops in one process.
 pytestmark = pytest.mark.asyncio(loop_scope="session")
@@ -29,18 +28,16 @@ pytestmark = pytest.mark.asyncio(loop_scope="session")
 @pytest.fixture
 def run(tmp_path):
     table = {"network": {"agents": 4, "topology": "ring"}}
-    register = Register(
-        tmp_path, draw_up(parse_run(table, (), source="test", folder=Path()), "test", tmp_path)
+    store = EnrolmentStore(
+        tmp_path, load_or_create(parse_run(table, (), source="test", folder=Path()), "test", tmp_path)
     )
     with Reservation("127.0.0.1:0", "test") as address:
 
         def invite(agent):
-            register.invite(agent, address)
-            return read_invitation(register.invitation_path(agent))
+            store.invite(agent, address)
+            return read_invitation(store.invitation_path(agent))
 
-        yield SimpleNamespace(
-            register=register, invite=invite, service=Enrolment(register, [0]).open(address)
-        )
+        yield SimpleNamespace(store=store, invite=invite, service=EnrolmentService(store, [0]).open(address))
 
 
 async def join(invitation, key=None, address="127.0.0.1:7000"):
@@ -72,7 +69,7 @@ async def test_the_same_key_may_enrol_again_but_another_needs_a_reissue(run):
         assert (await join(invitation, key)).edge_keys == (await join(invitation, key)).edge_keys
         with pytest.raises(InputError, match=r"used with another key.*--reissue 0"):
             await join(invitation)
-        run.register.reissue(0)
+        run.store.reissue(0)
         with pytest.raises(InputError, match="not agent 0's current invitation"):
             await join(invitation, key)
         assert (await join(run.invite(0))).certificate
@@ -96,7 +93,7 @@ async def test_a_secret_is_never_sent_to_another_runs_orchestrator(run):
     async with run.service:
         with pytest.raises(InputError, match="no valid certificate for this invitation's run"):
             await join(invitation)
-    assert run.register.seat(0).key is None
+    assert run.store.record(0).key is None
 
 
 @pytest.mark.parametrize(
@@ -111,4 +108,4 @@ async def test_an_unusable_address_is_never_passed_on_to_neighbours(run, address
 
 async def test_a_damaged_signing_request_is_refused(run):
     with pytest.raises(RefusedError, match="signing request"):
-        run.register.enrol(EnrolRequest(agent=0, secret=run.invite(0).secret, signing_request=b"junk"), None)
+        run.store.enrol(EnrolRequest(agent=0, secret=run.invite(0).secret, signing_request=b"junk"), None)

@@ -1,7 +1,7 @@
 import pytest
 
 from gtpd.errors import InputError
-from gtpd_orchestrator.charter import draw_up
+from gtpd_orchestrator.manifest import load_or_create
 from gtpd_orchestrator.runfile import load_run
 
 CLEAN = """
@@ -108,9 +108,9 @@ def test_paths_are_relative_to_the_file(load, tmp_path):
     ],
 )
 def test_a_run_that_has_begun_may_grow_longer_but_not_change(load, tmp_path, change, key):
-    begun = draw_up(load(CLEAN), "run.toml", tmp_path)
+    begun = load_or_create(load(CLEAN), "run.toml", tmp_path)
     begun.save(tmp_path)
-    longer = draw_up(load(CLEAN, "rounds=700", "task.data_dir=moved"), "run.toml", tmp_path)
+    longer = load_or_create(load(CLEAN, "rounds=700", "task.data_dir=moved"), "run.toml", tmp_path)
     assert (longer.id, longer.groups, longer.run.rounds) == (begun.id, begun.groups, 700)
     with pytest.raises(InputError, match=f"run.toml: {key} is now"):
-        draw_up(load(CLEAN, change), "run.toml", tmp_path)
+        load_or_create(load(CLEAN, change), "run.toml", tmp_path)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from gtpd.rounds.coins import CoinKeys, toss
-from gtpd.rounds.frame import Frame
 from gtpd.rounds.machine import Close, GiveUp, Rounds, Wait
+from gtpd.rounds.mailbox import Frame
 from gtpd.rounds.timing import Timing
 
 OWN = np.ones((2, 3), np.float32)

@@ -3,7 +3,7 @@
 import networkx as nx
 import pytest
 
-from gtpd.rounds.patience import GRACE_FLOOR
+from gtpd.rounds.timing import GRACE_FLOOR
 from tests.rounds.world import World
 
 ROUNDS = 300

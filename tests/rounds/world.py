@@ -14,8 +14,8 @@ from dataclasses import replace
 import networkx as nx
 import numpy as np
 
-from gtpd.rounds.frame import Frame
 from gtpd.rounds.machine import Close, GiveUp, Rounds
+from gtpd.rounds.mailbox import Frame
 from gtpd.rounds.timing import Timing
 from tests.rules.reference_tracking import TrackingAgent
 

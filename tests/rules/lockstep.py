@@ -5,7 +5,7 @@ import copy
 import networkx as nx
 import torch
 
-from gtpd.rules.catalogue import RULES, make_rule
+from gtpd.rules.registry import RULES, make_rule
 from gtpd.rules.rule import Edges, Inbox, Step
 
 

@@ -8,11 +8,12 @@ import torch
 from pydantic import Field
 
 from gtpd.aggregators.catalogue import AGGREGATORS
+from gtpd.config import Section, validate
 from gtpd.errors import InputError
-from gtpd.rules.catalogue import AnyRuleSettings, RuleSettings, make_rule
+from gtpd.rules.registry import AnyRuleSettings, make_rule
 from gtpd.rules.rule import Edges, Inbox, Step
 from gtpd.rules.server import Server
-from gtpd.tables import Table, validate
+from gtpd.rules.settings import RuleSettings
 from tests.aggregators import references
 from tests.rules.lockstep import inbox_of
 
@@ -20,7 +21,7 @@ MIXING = ["gossip", "clipped-gossip", "ios", *AGGREGATORS]
 STEP = Step(1, 0.1)
 
 
-class Holder(Table):
+class Holder(Section):
     rule: AnyRuleSettings = Field(default_factory=RuleSettings)
 
 

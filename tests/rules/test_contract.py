@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from gtpd.rules import gaps
-from gtpd.rules.catalogue import RuleSettings
-from gtpd.rules.rejoining import rejoin
+from gtpd.replica import rejoin
+from gtpd.rules import deltas
 from gtpd.rules.rule import Edges, Step
+from gtpd.rules.settings import RuleSettings
 from tests.rules.lockstep import Lockstep, Quadratics, inbox_of, irregular_graph, rule_named
 
 
@@ -59,8 +59,8 @@ def test_a_model_in_many_blocks_trains_as_it_does_in_one(name, monkeypatch):
         return run.state
 
     whole = trained()
-    monkeypatch.setattr(gaps, "BLOCK_NUMBERS", 0)
-    monkeypatch.setattr(gaps, "FEWEST_COLUMNS", 16)
+    monkeypatch.setattr(deltas, "BLOCK_NUMBERS", 0)
+    monkeypatch.setattr(deltas, "FEWEST_COLUMNS", 16)
     torch.testing.assert_close(trained(), whole)
 
 

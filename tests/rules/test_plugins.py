@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from gtpd.errors import InputError
-from gtpd.rules.catalogue import make_rule
+from gtpd.rules.registry import make_rule
 from tests.rules.test_baselines import STEP, Holder, mix, scene, settings
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

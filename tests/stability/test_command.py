@@ -8,7 +8,7 @@ import typer
 from typer.testing import CliRunner
 
 from gtpd.errors import InputError
-from gtpd_lab.commands.stability import stability
+from gtpd_lab.cli.stability import stability
 from tests.commands import gtpd, run_file
 
 

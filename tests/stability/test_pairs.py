@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from gtpd.errors import InputError
-from gtpd.tasks.builtin import shard_rows
 from gtpd.tasks.datasets import Examples, load_dataset
+from gtpd.training.builtin import shard_rows
+from gtpd_lab.stability.comparison import YARDSTICK, load_rivals
 from gtpd_lab.stability.pairs import choose_change, measure_pair
-from gtpd_lab.stability.rivals import YARDSTICK, load_rivals
 from gtpd_orchestrator.federation import lay_out
 from gtpd_orchestrator.runfile import parse_run
 from tests.commands import run_file

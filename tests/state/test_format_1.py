@@ -12,15 +12,15 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from gtpd.state.documents import load_document
+from gtpd.config import load_document
+from gtpd.schema import Schema
 from gtpd.state.folder import StateFolder
 from gtpd.state.history import read_history
 from gtpd.state.model import ModelCard
 from gtpd.state.status import read_status
-from gtpd.tabular.schema import Schema
 from gtpd.tasks.datasets import load_dataset
-from gtpd.tasks.layout import Layout
 from gtpd.tasks.models import make_model
+from gtpd.training.layout import ModelLayout
 from tests.commands import gtpd
 
 FIXTURE = Path(__file__).with_name("format-1")
@@ -64,5 +64,5 @@ def test_a_state_folders_layout_still_describes_its_model_and_columns():
     card = load_document(FIXTURE / "table" / "model.json", ModelCard)
     model = torch.nn.BatchNorm1d(2)
     model.bias.requires_grad = False
-    layout = Layout.of(model, Schema(card.label, card.columns).digest)
-    assert layout == load_document(FIXTURE / "layout.json", Layout)
+    layout = ModelLayout.of(model, Schema(card.label, card.columns).digest)
+    assert layout == load_document(FIXTURE / "layout.json", ModelLayout)

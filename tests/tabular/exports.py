@@ -4,9 +4,9 @@ import csv
 
 import numpy as np
 
+from gtpd.schema import Schema
+from gtpd.tabular.dataset import load_examples
 from gtpd.tabular.drafting import Choices, draft_schema
-from gtpd.tabular.examples import load_examples
-from gtpd.tabular.schema import Schema
 
 HEADER = ["id", "age", "cost", "ward", "outcome"]
 ROWS = [

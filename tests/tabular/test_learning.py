@@ -7,14 +7,14 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import r2_score, recall_score, roc_auc_score, root_mean_squared_error
 
 from gtpd.errors import InputError
-from gtpd.tabular.examples import load_holding
-from gtpd.tabular.figures import amount_figures, class_figures
-from gtpd.tasks.learner import Learner
+from gtpd.loading import load_task
+from gtpd.tabular.dataset import load_local_dataset
+from gtpd.tabular.metrics import amount_figures, class_figures
 from gtpd.tasks.settings import Sources
-from gtpd.tasks.site import load_site
+from gtpd.training.flat_model import FlatModel
 from gtpd_lab.drafts import with_columns
 from gtpd_lab.simulation.engine import simulate
-from gtpd_lab.stability.rivals import load_rivals
+from gtpd_lab.stability.comparison import load_rivals
 from gtpd_lab.sweep.store import trial_path
 from gtpd_orchestrator.federation import lay_out
 from gtpd_orchestrator.runfile import parse_run
@@ -81,9 +81,9 @@ def test_a_site_that_lacks_a_class_gets_a_model_that_knows_it(tmp_path):
     assert math.isnan(own["recall/2"])
     assert own["baseline_accuracy"] == pytest.approx((labels[:200] == 0).mean(), abs=0.03)
 
-    elsewhere = load_site(run.plan(1), run.run.sources(1)).task
-    figures = Learner(elsewhere).evaluate(result.decisions[0])
-    rows = 200 + load_holding(run.plan(1), tmp_path / "1.npz").held_out
+    elsewhere = load_task(run.plan(1), run.run.sources(1)).task
+    figures = FlatModel(elsewhere).evaluate(result.decisions[0])
+    rows = 200 + load_local_dataset(run.plan(1), tmp_path / "1.npz").held_out
     pooled = LogisticRegression().fit(inputs[:800], labels[:800]).score(inputs[rows], labels[rows])
     assert figures["recall/2"] >= 0.75
     assert figures["accuracy"] >= pooled - 1.01 / len(rows)
@@ -92,7 +92,7 @@ def test_a_site_that_lacks_a_class_gets_a_model_that_knows_it(tmp_path):
 def test_alone_is_what_a_site_s_own_rows_give(tmp_path):
     inputs, labels = linear(normal(150, 30))
     run = federation(tmp_path, inputs, labels)
-    figures, holding = final(run)[0], load_holding(run.plan(0), tmp_path / "0.npz")
+    figures, holding = final(run)[0], load_local_dataset(run.plan(0), tmp_path / "0.npz")
     own = Ridge().fit(inputs[holding.train], labels[holding.train])
     error = root_mean_squared_error(labels[holding.held_out], own.predict(inputs[holding.held_out]))
     assert figures["alone_rmse"] == pytest.approx(error, rel=0.2)
@@ -101,7 +101,7 @@ def test_alone_is_what_a_site_s_own_rows_give(tmp_path):
 
 def test_one_table_is_shared_out_whole_and_nobody_trains_on_held_out_rows(tmp_path):
     run = federation(tmp_path, normal(200, 2), np.arange(200) % 4 == 0, data="all.npz")
-    holdings = [load_holding(run.plan(agent), tmp_path / "all.npz") for agent in run.graph]
+    holdings = [load_local_dataset(run.plan(agent), tmp_path / "all.npz") for agent in run.graph]
     parts = [holdings[0].held_out, *(holding.train for holding in holdings)]
     assert sorted(np.concatenate(parts)) == list(range(200))
     assert holdings[3].examples.labels[holdings[3].held_out].tolist().count(1) == 10
@@ -109,11 +109,13 @@ def test_one_table_is_shared_out_whole_and_nobody_trains_on_held_out_rows(tmp_pa
 
 def test_a_restart_computes_the_gradient_that_it_would_have(tmp_path):
     run = federation(tmp_path, *linear(normal(200, 3)))
-    steady, restarted = (Learner(load_site(run.plan(0), run.run.sources(0), first).task) for first in (1, 9))
+    steady, restarted = (
+        FlatModel(load_task(run.plan(0), run.run.sources(0), first).task) for first in (1, 9)
+    )
     gradients = [steady.gradient(steady.decision())[1] for _ in range(9)]
     assert torch.equal(restarted.gradient(steady.decision())[1], gradients[-1])
     with pytest.raises(InputError, match="give yours with --data"):
-        load_site(run.plan(0), Sources())
+        load_task(run.plan(0), Sources())
 
 
 def test_figures_agree_with_scikit_learn():

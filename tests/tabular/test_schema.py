@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from gtpd.errors import InputError
-from gtpd.tabular.examples import load_examples
+from gtpd.tabular.dataset import load_examples
 from gtpd.tabular.wording import as_toml
-from gtpd_orchestrator.charter import draw_up
 from gtpd_orchestrator.federation import lay_out
+from gtpd_orchestrator.manifest import load_or_create
 from gtpd_orchestrator.runfile import parse_run
 from tests.commands import gtpd
 from tests.tabular.exports import CLEAN, drafted, save_columns, save_text, schema_of, seen
@@ -135,7 +135,7 @@ def test_agents_are_named_after_their_tables_and_no_plan_holds_a_path(tmp_path):
     assert run.sources(2).data == tmp_path / "sites [1]" / "west.csv"
     assert "sites" not in lay_out(run).plan(0).model_dump_json()
     with pytest.raises(InputError, match="draft them with `gtpd schema"):
-        draw_up(run, "run.toml", tmp_path)
+        load_or_create(run, "run.toml", tmp_path)
 
 
 def test_a_table_that_a_site_names_is_never_split(tmp_path):

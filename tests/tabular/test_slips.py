@@ -7,9 +7,9 @@ import pytest
 from sklearn import datasets
 
 from gtpd.errors import InputError
-from gtpd.tabular.examples import load_examples
+from gtpd.schema import Number
+from gtpd.tabular.dataset import load_examples
 from gtpd.tabular.reading import read_sheet
-from gtpd.tabular.schema import Number
 from gtpd.tabular.wording import as_toml
 from tests.tabular.exports import drafted, save, save_columns, save_text, schema_of, seen
 

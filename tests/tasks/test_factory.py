@@ -5,13 +5,13 @@ import pytest
 import torch
 from torch import nn
 
-from gtpd.daemon.greeting import Greeting
+from gtpd.daemon.handshake import Handshake
 from gtpd.errors import InputError
+from gtpd.loading import load_task
 from gtpd.state.folder import StateFolder
-from gtpd.tasks.learner import Learner
 from gtpd.tasks.settings import Sources
-from gtpd.tasks.site import load_site
-from gtpd.tasks.task import Task
+from gtpd.training.flat_model import FlatModel
+from gtpd.training.task import Task
 from gtpd_lab.simulation.engine import simulate
 from gtpd_lab.sweep.trial import perform
 from gtpd_orchestrator.federation import lay_out
@@ -28,7 +28,7 @@ def federation(factory=AWKWARD, folder=HERE, **table):
 
 def site(agent=0, first_round=1, **options):
     run = federation(**options)
-    return load_site(run.plan(agent), run.run.sources(agent), first_round)
+    return load_task(run.plan(agent), run.run.sources(agent), first_round)
 
 
 def written(folder, model="nn.Linear(2, 1)", batches="[torch.ones(2)]", loss="model(batch).sum()", more=""):
@@ -44,15 +44,15 @@ def written(folder, model="nn.Linear(2, 1)", batches="[torch.ones(2)]", loss="mo
     return site(factory=name, folder=folder)
 
 
-def greeting(of):
-    return Greeting(federation().plan(0), of)
+def handshake(of):
+    return Handshake(federation().plan(0), of)
 
 
 def test_a_plan_holds_no_path_and_an_agent_never_falls_back_to_built_in_data():
     plan = federation().plan(0)
     assert "awkward" not in plan.model_dump_json()
     with pytest.raises(InputError, match=r"--task my_task\.py:make"):
-        load_site(plan, Sources())
+        load_task(plan, Sources())
 
 
 def test_each_agent_is_given_its_own_data_by_name_or_by_index():
@@ -70,7 +70,7 @@ def test_a_key_that_a_factory_would_ignore_is_refused():
 def test_agents_start_alike_and_then_draw_differently():
     hellos, draws = [], set()
     for agent, first_round in [(0, 1), (1, 1), (1, 50)]:
-        hellos.append(greeting(site(agent, first_round)).hello)
+        hellos.append(handshake(site(agent, first_round)).hello)
         draws.add(torch.rand(1).item())
     assert hellos[0] == hellos[1] == hellos[2]
     assert len(draws) == 3
@@ -78,9 +78,9 @@ def test_agents_start_alike_and_then_draw_differently():
 
 def test_frozen_parameters_are_not_sent_tied_ones_once_and_unused_ones_stay_put():
     task = site().task
-    learner = Learner(task)
-    assert learner.size == 2 * 48 + 48 * 48 + 2 * 48 + 12 + 490
-    weights = learner.state_dict(learner.decision() - learner.gradient(learner.decision())[1])
+    flat_model = FlatModel(task)
+    assert flat_model.size == 2 * 48 + 48 * 48 + 2 * 48 + 12 + 490
+    weights = flat_model.state_dict(flat_model.decision() - flat_model.gradient(flat_model.decision())[1])
     before = site().task.model.state_dict()
     changed = {name for name in before if not torch.equal(before[name], weights[name])}
     assert {name.partition(".")[0] for name in changed} == {"norm", "hidden", "tied", "head"}
@@ -89,26 +89,26 @@ def test_frozen_parameters_are_not_sent_tied_ones_once_and_unused_ones_stay_put(
 def test_steps_too_small_for_bfloat16_add_up():
     model = nn.Linear(1, 1, bias=False, dtype=torch.bfloat16)
     nn.init.ones_(model.weight)
-    learner = Learner(Task(model, [None], lambda model, _: model.weight.sum()))
-    decision = learner.decision()
+    flat_model = FlatModel(Task(model, [None], lambda model, _: model.weight.sum()))
+    decision = flat_model.decision()
     for _ in range(500):
-        decision = decision - 1e-3 * learner.gradient(decision)[1]
-    assert learner.state_dict(decision)["weight"].item() == 0.5
+        decision = decision - 1e-3 * flat_model.gradient(decision)[1]
+    assert flat_model.state_dict(decision)["weight"].item() == 0.5
 
 
 def test_a_layer_that_edits_its_weights_leaves_the_rules_state_alone_and_sparse_gradients_work():
     model = nn.Embedding(3, 2, max_norm=0.1, sparse=True)
-    learner = Learner(Task(model, [torch.tensor([1])], lambda model, batch: model(batch).sum()))
+    flat_model = FlatModel(Task(model, [torch.tensor([1])], lambda model, batch: model(batch).sum()))
     decision = torch.ones(6)
-    assert learner.gradient(decision)[1].tolist() == [0, 0, 1, 1, 0, 0]
+    assert flat_model.gradient(decision)[1].tolist() == [0, 0, 1, 1, 0, 0]
     assert decision.tolist() == [1] * 6
 
 
 def test_evaluation_leaves_each_layer_in_the_mode_that_it_was_given():
     task = site().task
     task.model.norm.eval()
-    learner = Learner(task)
-    learner.evaluate(learner.decision())
+    flat_model = FlatModel(task)
+    flat_model.evaluate(flat_model.decision())
     assert (task.model.norm.training, task.model.dropout.training) == (False, True)
 
 
@@ -122,13 +122,13 @@ def test_evaluation_leaves_each_layer_in_the_mode_that_it_was_given():
     ],
 )
 def test_a_difference_names_the_tensor(tmp_path, model, told):
-    assert told in greeting(written(tmp_path)).difference(greeting(written(tmp_path, model)).hello)
+    assert told in handshake(written(tmp_path)).difference(handshake(written(tmp_path, model)).hello)
 
 
 def test_a_checkpoint_is_not_read_into_another_model(tmp_path):
-    folder, wider = StateFolder(tmp_path), greeting(written(tmp_path, "nn.Linear(3, 1)"))
+    folder, wider = StateFolder(tmp_path), handshake(written(tmp_path, "nn.Linear(3, 1)"))
     wider.pin(folder, trained=False)
-    greeting(written(tmp_path)).pin(folder, trained=False)
+    handshake(written(tmp_path)).pin(folder, trained=False)
     with pytest.raises(InputError, match=r"trained on another task: parameter weight"):
         wider.pin(folder, trained=True)
 
@@ -150,9 +150,9 @@ def test_a_checkpoint_is_not_read_into_another_model(tmp_path):
 )
 def test_a_fault_in_the_task_is_told_without_our_own_frames(tmp_path, parts, told):
     def start():
-        learner = Learner(written(tmp_path, **parts).task)
-        learner.gradient(learner.decision())
-        learner.evaluate(learner.decision())
+        flat_model = FlatModel(written(tmp_path, **parts).task)
+        flat_model.gradient(flat_model.decision())
+        flat_model.evaluate(flat_model.decision())
 
     with pytest.raises(InputError, match=told) as caught:
         start()
@@ -170,7 +170,7 @@ def test_a_wrong_name_is_told(factory, told):
 @pytest.mark.parametrize("device", ["cuda:99", "gpu", "meta"])
 def test_a_device_that_is_not_there_is_refused(device):
     with pytest.raises(InputError, match=f"--device {device}"):
-        load_site(federation().plan(0), Sources(factory=str(HERE / AWKWARD), device=device))
+        load_task(federation().plan(0), Sources(factory=str(HERE / AWKWARD), device=device))
 
 
 def test_the_simulator_runs_a_factory_and_refuses_what_it_cannot():
@@ -184,7 +184,7 @@ def test_the_simulator_runs_a_factory_and_refuses_what_it_cannot():
 
 def test_a_sites_own_file_is_never_passed_over_for_built_in_data():
     with pytest.raises(InputError, match="trains on the built-in digits"):
-        load_site(federation(task={}).plan(0), Sources(data=Path(__file__)))
+        load_task(federation(task={}).plan(0), Sources(data=Path(__file__)))
 
 
 def test_a_sweep_refuses_a_task_without_an_accuracy(tmp_path):

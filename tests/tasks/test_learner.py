@@ -4,23 +4,23 @@ import pytest
 import torch
 
 from gtpd.errors import InputError
-from gtpd.tasks.builtin import builtin_task
 from gtpd.tasks.datasets import load_dataset
-from gtpd.tasks.learner import Learner
 from gtpd.tasks.models import make_model
-from gtpd.tasks.task import Task
+from gtpd.training.builtin import builtin_task
+from gtpd.training.flat_model import FlatModel
+from gtpd.training.task import Task
 from gtpd_orchestrator.federation import lay_out
 from gtpd_orchestrator.runfile import parse_run
 
 
-def learner(agent=0, first_round=1, seed=0, **task):
+def flat_model(agent=0, first_round=1, seed=0, **task):
     federation = lay_out(parse_run({"seed": seed, "task": task}, (), source="test", folder=Path()))
-    return Learner(builtin_task(federation.plan(agent), load_dataset("digits"), first_round))
+    return FlatModel(builtin_task(federation.plan(agent), load_dataset("digits"), first_round))
 
 
 @pytest.mark.parametrize("model", ["softmax", "mlp", "cnn"])
 def test_each_model_starts_alike_everywhere_learns_and_loads_with_plain_torch(model):
-    one, other = (learner(agent, model=model, split="iid") for agent in (0, 1))
+    one, other = (flat_model(agent, model=model, split="iid") for agent in (0, 1))
     assert torch.equal(one.decision(), other.decision())
     decision = one.decision()
     for _ in range(200):
@@ -32,18 +32,18 @@ def test_each_model_starts_alike_everywhere_learns_and_loads_with_plain_torch(mo
 
 
 def test_other_initial_values_come_from_another_seed():
-    assert not torch.equal(learner(model="mlp").decision(), learner(model="mlp", seed=1).decision())
+    assert not torch.equal(flat_model(model="mlp").decision(), flat_model(model="mlp", seed=1).decision())
 
 
-def test_a_resumed_learner_draws_the_batches_that_it_would_have_drawn():
-    straight, resumed = learner(), learner(first_round=4)
+def test_a_resumed_flat_model_draws_the_batches_that_it_would_have_drawn():
+    straight, resumed = flat_model(), flat_model(first_round=4)
     *_, fourth = (straight.gradient(straight.decision())[1] for _ in range(4))
     assert torch.equal(resumed.gradient(resumed.decision())[1], fourth)
 
 
 def test_the_balanced_loss_takes_most_of_the_class_mix_out_of_the_gradient():
     def disagreement(loss):
-        learners = [learner(agent, loss=loss, batch_size=512) for agent in range(5)]
+        learners = [flat_model(agent, loss=loss, batch_size=512) for agent in range(5)]
         return torch.stack([each.gradient(each.decision())[1] for each in learners]).var(0).sum()
 
     assert disagreement("balanced") < disagreement("plain") / 5
@@ -51,7 +51,7 @@ def test_the_balanced_loss_takes_most_of_the_class_mix_out_of_the_gradient():
 
 def test_a_model_over_the_limit_is_refused():
     with pytest.raises(InputError, match="1073807360 trainable parameters"):
-        Learner(Task(torch.nn.Linear(1 << 14, 1 << 16, device="meta"), [], loss=None))
+        FlatModel(Task(torch.nn.Linear(1 << 14, 1 << 16, device="meta"), [], loss=None))
 
 
 def test_batches_are_iterated_again_weight_decay_is_added_and_none_is_an_error():
@@ -60,7 +60,7 @@ def test_batches_are_iterated_again_weight_decay_is_added_and_none_is_an_error()
             torch.nn.Linear(1, 1, bias=False), batches, lambda model, batch: batch * model.weight.sum()
         )
 
-    cycling = Learner(task([1.0, 2.0]), weight_decay=0.5)
+    cycling = FlatModel(task([1.0, 2.0]), weight_decay=0.5)
     assert [cycling.gradient(torch.ones(1))[1].item() for _ in range(3)] == [1.5, 2.5, 1.5]
     with pytest.raises(InputError, match="empty"):
-        Learner(task([])).gradient(torch.ones(1))
+        FlatModel(task([])).gradient(torch.ones(1))

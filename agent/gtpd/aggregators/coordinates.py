@@ -42,13 +42,13 @@ def median_of_means(rows: Array, f: int) -> Aggregate:
 
 
 def _mean_around_median(rows: Array, count: int) -> Array:
-    gaps = abs(rows - median(rows).vector[:, None])
-    reach = reduce_ranks(gaps, count - 1, count, _mean_of_sorted)
-    kept = gaps < reach[:, None]
+    deltas = abs(rows - median(rows).vector[:, None])
+    reach = reduce_ranks(deltas, count - 1, count, _mean_of_sorted)
+    kept = deltas < reach[:, None]
     # Of the values exactly at the reach, the first rows take the places that are left.
     places = count - kept.sum(axis=1)
     for row in range(rows.shape[1]):
-        admitted = (gaps[:, row] == reach) & (places > 0)
+        admitted = (deltas[:, row] == reach) & (places > 0)
         kept[:, row] |= admitted
         places = places + admitted * -1
     return average(rows * kept, count)

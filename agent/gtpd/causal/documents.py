@@ -11,9 +11,9 @@ from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, ValidationE
 # pydantic cannot read the standard library's before Python 3.12.
 from typing_extensions import TypedDict
 
+from gtpd.config import suggest
 from gtpd.errors import InputError
 from gtpd.limits import MAX_NAME_LENGTH
-from gtpd.tables import suggest
 
 MAX_NODES = 1_000
 MAX_VARIABLES = 20_000

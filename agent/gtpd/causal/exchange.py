@@ -14,7 +14,7 @@ from gtpd.causal.ballots import Received
 from gtpd.causal.documents import DELTA, Agreement, Merged, Model, parse
 from gtpd.causal.merging import agree_terms, merge
 from gtpd.causal.models import model_hash
-from gtpd.causal.swaps import OTHER_TERMS, Swaps
+from gtpd.causal.transport import OTHER_TERMS, CausalTransport
 from gtpd.errors import InputError
 from gtpd.state.identity import Identity
 from gtpd.v1.causal_pb2 import STAGE_DELTA, STAGE_RESULT
@@ -55,7 +55,7 @@ async def exchange(identity: Identity, motion: Motion, wait: float) -> Merged:
         )
     agree_terms(plan.agents, motion.faulty, motion.threshold)
     names = {neighbour.index: neighbour.name for neighbour in plan.neighbours}
-    swaps = Swaps(identity.credentials, {n.index: n.address for n in plan.neighbours}, motion.terms)
+    swaps = CausalTransport(identity.credentials, {n.index: n.address for n in plan.neighbours}, motion.terms)
     async with swaps.open(identity.listen):
         began = time.monotonic()
         deltas = await swaps.swap(STAGE_DELTA, motion.delta, names, wait)

@@ -75,7 +75,7 @@ def agent(
     stay: Stay = False,
 ) -> None:
     """Run one participant: enrol, then train with its neighbours. Run again, it resumes."""
-    from gtpd.daemon.main import run_agent, run_check
+    from gtpd.cli.process import run_agent, run_check
     from gtpd.daemon.options import AgentOptions, parse_peers
 
     # One function is both commands, so that they cannot come to take different options.

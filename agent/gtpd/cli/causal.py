@@ -102,13 +102,13 @@ def exchange(
     draw: Draw = None,
 ) -> None:
     """Swap deltas with every other enrolled agent, merge them here, and compare results."""
-    from gtpd.daemon.process import prepare_libraries, run_daemon
+    from gtpd.cli.process import prepare_libraries, run_daemon
 
     prepare_libraries()
     from gtpd.causal import exchange, read_model
     from gtpd.causal.documents import read_file
-    from gtpd.daemon.joining import joined
     from gtpd.daemon.options import AgentOptions, parse_peers
+    from gtpd.daemon.startup import joined
     from gtpd.errors import RunError
     from gtpd.state.folder import StateFolder
 
@@ -119,8 +119,8 @@ def exchange(
     results = []
 
     async def take_part() -> None:
-        async with joined(options) as member:
-            results.append(await exchange.exchange(member.identity, motion, wait))
+        async with joined(options) as enrolled:
+            results.append(await exchange.exchange(enrolled.identity, motion, wait))
 
     run_daemon(state, StateFolder(state).log, take_part, quiet=False)
     if not results:

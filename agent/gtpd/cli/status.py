@@ -6,6 +6,9 @@ from typing import Annotated
 
 import typer
 
+from gtpd.state.history import ALONE, BASELINE, HELD_OUT
+from gtpd.state.status import LIVE_PHASES, NeighbourStatus, Status
+
 
 def status(
     state: Annotated[Path, typer.Option(help="The agent's state folder.", metavar="DIR")],
@@ -14,7 +17,7 @@ def status(
     """Show an agent's round, its loss and its view of each neighbour."""
     from dataclasses import asdict
 
-    from gtpd.cli.status_text import describe
+    from gtpd.cli.status import describe
     from gtpd.errors import InputError
     from gtpd.state.folder import StateFolder
     from gtpd.state.status import current_status
@@ -26,3 +29,57 @@ def status(
             "or OUT/agents/N from gtpd run"
         )
     print(json.dumps(asdict(found), indent=1) if as_json else describe(found))
+
+
+HEADINGS = ("neighbour", "link", "round", "trust", "weight", "kept", "dropped", "missing", "rejected", "")
+
+
+def describe(status: Status) -> str:
+    compared = [name for name in status.metrics if ALONE + name in status.metrics]
+    columns = ("", ALONE, BASELINE)
+    shown = {prefix + name for name in compared for prefix in columns} | {HELD_OUT}
+    figures = {"loss": status.loss} | {n: value for n, value in status.metrics.items() if n not in shown}
+    lines = [
+        f"{status.name}: {status.phase}, round {status.round} of {status.rounds}, rule {status.rule}",
+        status.reason,
+        ", ".join(f"{name} {_number(value, 4)}" for name, value in figures.items()),
+    ]
+    live = status.phase in LIVE_PHASES
+    if live and status.metrics_address:
+        lines.append(f"metrics at http://{status.metrics_address}/metrics")
+    if status.refused:
+        lines.append(f"connections refused: {_counts(status.refused)}")
+    table = _aligned([HEADINGS, *(_row(neighbour, live) for neighbour in status.neighbours)])
+    if compared:
+        rows = [(name, *(_number(status.metrics.get(p + name), 4) for p in columns)) for name in compared]
+        heading = f"{_number(status.metrics.get(HELD_OUT), 0)} held-out rows"
+        table = [*_aligned([(heading, "together", "alone", "baseline"), *rows]), "", *table]
+    odd = (f"{view.name} is set up differently: {view.differs}" for view in status.neighbours if view.differs)
+    return "\n".join([*filter(None, lines), "", *table, *odd])
+
+
+def _aligned(rows: list[tuple[str, ...]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _row(neighbour: NeighbourStatus, live: bool) -> tuple[str, ...]:
+    link = "denied" if neighbour.denied else "-" if not live else "up" if neighbour.connected else "down"
+    return (
+        neighbour.name,
+        link,
+        str(neighbour.round),
+        _number(neighbour.trust, 2),
+        _number(neighbour.weight, 2),
+        *map(str, (neighbour.kept, neighbour.dropped, neighbour.missing)),
+        _counts(neighbour.rejected) or "0",
+        "distrusted" if neighbour.distrusted else "",
+    )
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {reason}" for reason, count in counts.items())
+
+
+def _number(value: float | None, digits: int) -> str:
+    return "-" if value is None else f"{value:.{digits}f}"

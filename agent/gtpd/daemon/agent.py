@@ -8,25 +8,22 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, contextmanager
 from typing import TypeVar
 
+from gtpd.codecs.dense import Payload
 from gtpd.daemon.deny import DenyFile
 from gtpd.daemon.exchange import Exchange
-from gtpd.daemon.finding import find_neighbours
-from gtpd.daemon.greeting import Greeting
-from gtpd.daemon.joining import Member
+from gtpd.daemon.handshake import Handshake
 from gtpd.daemon.metrics import serve_metrics
-from gtpd.daemon.recorder import Recorder
-from gtpd.daemon.reporting import first_status, in_background, reporting
-from gtpd.daemon.saver import Saver
-from gtpd.daemon.trainer import Trainer
+from gtpd.daemon.startup import EnrolledAgent, find_neighbours
+from gtpd.daemon.telemetry import Recorder, first_status, in_background, reporting
 from gtpd.errors import InputError
-from gtpd.net.frames import Payload
-from gtpd.net.gate import serving_probes
+from gtpd.loading import load_task
+from gtpd.net.server import serving_probes
+from gtpd.replica import Trainer
 from gtpd.rounds.machine import Close
-from gtpd.rules.catalogue import make_rule
-from gtpd.state.checkpoints import Checkpoints
+from gtpd.rules.registry import make_rule
+from gtpd.state.checkpoints import Checkpoints, CheckpointWriter
 from gtpd.state.model import save_model
-from gtpd.tasks.learner import Learner
-from gtpd.tasks.site import load_site
+from gtpd.training.flat_model import FlatModel
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -34,31 +31,31 @@ Prepared = tuple[Payload, dict[int, int]]
 
 
 class Agent:
-    def __init__(self, member: Member) -> None:
-        plan, folder = member.plan, member.folder
-        self._member = member
-        self._rule = make_rule(plan.rule, member.options.rule)
+    def __init__(self, enrolled: EnrolledAgent) -> None:
+        plan, folder = enrolled.plan, enrolled.folder
+        self._enrolled = enrolled
+        self._rule = make_rule(plan.rule, enrolled.options.rule)
         checkpoints = Checkpoints(folder, f"{plan.run}/{plan.index}")
         saved = checkpoints.load()
         round = saved.round if saved else 0
         if round > plan.rounds:
             raise InputError(f"--rounds: {plan.name} has already run {round} rounds; give at least that many")
-        site = load_site(plan, member.options.sources, round + 1)
-        self._card, self._learner = site.card, Learner(site.task, plan.rule.weight_decay, site.device)
+        site = load_task(plan, enrolled.options.sources, round + 1)
+        self._card, self._flat_model = site.card, FlatModel(site.task, plan.rule.weight_decay, site.device)
         if site.rows:
             log.info("table read", extra={"rows": site.rows})
-        greeting = Greeting(plan, site)
-        greeting.pin(folder, trained=round > 0)
-        self._trainer = Trainer(plan, self._rule, self._learner, member.identity.coin_keys, saved)
-        self.status = first_status(member, self._rule, round)
-        self._recorder = Recorder(plan, folder, self.status, self._trainer, self._learner)
-        self._saver = Saver(checkpoints, plan.timing.checkpoint)
-        self.exchange = Exchange(member, self._rule, greeting, self.status, self._trainer.neighbours)
+        handshake = Handshake(plan, site)
+        handshake.pin(folder, trained=round > 0)
+        self._trainer = Trainer(plan, self._rule, self._flat_model, enrolled.identity.coin_keys, saved)
+        self.status = first_status(enrolled, self._rule, round)
+        self._recorder = Recorder(plan, folder, self.status, self._trainer, self._flat_model)
+        self._saver = CheckpointWriter(checkpoints, plan.timing.checkpoint)
+        self.exchange = Exchange(enrolled, self._rule, handshake, self.status, self._trainer.neighbours)
         # One thread, so that work on the state is done in the order asked, even after a cancellation.
         self._worker = ThreadPoolExecutor(1, "compute")
 
     async def train(self) -> None:
-        rounds = self._member.plan.rounds
+        rounds = self._enrolled.plan.rounds
         log.info("resuming" if self.status.round else "starting", extra={"round": self.status.round + 1})
         await self._compute(self._save)
         try:
@@ -76,7 +73,7 @@ class Agent:
             await self._compute(self._save)
         await self._compute(self._save_model)
         self.status.phase = "finished"
-        log.info("finished", extra={"round": rounds, "model": str(self._member.folder.model)})
+        log.info("finished", extra={"round": rounds, "model": str(self._enrolled.folder.model)})
         self._send(prepared)
 
     def _send(self, prepared: Prepared) -> None:
@@ -109,8 +106,8 @@ class Agent:
         self._saver.save(self._trainer.committed)
 
     def _save_model(self) -> None:
-        weights = self._learner.state_dict(self._trainer.committed.state["decision"][0])
-        save_model(self._member.folder.model, weights, self._card)
+        weights = self._flat_model.state_dict(self._trainer.committed.state["decision"][0])
+        save_model(self._enrolled.folder.model, weights, self._card)
 
     async def _compute(self, work: Callable[..., T], *arguments: object) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._worker, work, *arguments)
@@ -122,18 +119,18 @@ class Agent:
         self.status.seconds[activity] = self.status.seconds.get(activity, 0.0) + time.monotonic() - began
 
 
-async def take_part(member: Member) -> None:
-    options, agent = member.options, Agent(member)
+async def take_part(enrolled: EnrolledAgent) -> None:
+    options, agent = enrolled.options, Agent(enrolled)
     async with AsyncExitStack() as stack:
         serve_metrics(options.metrics, agent.status)
-        await stack.enter_async_context(reporting(member.folder, agent.status))
+        await stack.enter_async_context(reporting(enrolled.folder, agent.status))
         if options.health:
             await stack.enter_async_context(serving_probes(options.health))
         if options.deny_file:
-            deny_file = DenyFile(options.deny_file, member.plan.neighbours, agent.exchange.deny)
+            deny_file = DenyFile(options.deny_file, enrolled.plan.neighbours, agent.exchange.deny)
             await stack.enter_async_context(in_background(deny_file.watch()))
-        if member.identity.listen is None:
-            await stack.enter_async_context(in_background(find_neighbours(member, agent.exchange.locate)))
+        if enrolled.identity.listen is None:
+            await stack.enter_async_context(in_background(find_neighbours(enrolled, agent.exchange.locate)))
         await stack.enter_async_context(agent.exchange.open())
         log.info(
             "listening" if agent.status.address else "dialling only",

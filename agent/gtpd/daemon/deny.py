@@ -5,9 +5,9 @@ import logging
 from collections.abc import Callable, Sequence, Set
 from pathlib import Path
 
+from gtpd.config import read_text
 from gtpd.errors import InputError
 from gtpd.plan import Neighbour
-from gtpd.tables import read_text
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 0.5

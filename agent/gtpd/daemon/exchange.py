@@ -7,16 +7,15 @@ import time
 from collections.abc import AsyncIterator, Collection, Mapping, Set
 from contextlib import asynccontextmanager, suppress
 
-from gtpd.daemon.greeting import Greeting
-from gtpd.daemon.joining import Member
+from gtpd.codecs.dense import FLOAT, Announced, Event, Outgoing, Payload, Rejected
+from gtpd.daemon.handshake import Handshake
+from gtpd.daemon.startup import EnrolledAgent
 from gtpd.errors import InputError, RunError
-from gtpd.net.chunks import FLOAT
-from gtpd.net.frames import Announced, Event, Outgoing, Payload, Rejected
-from gtpd.net.mesh import Mesh, Terms
+from gtpd.net.mesh import Mesh, MeshSettings
 from gtpd.net.options import keep_freed_buffers
-from gtpd.rounds.frame import Frame
+from gtpd.roster import tolerated
 from gtpd.rounds.machine import Close, GiveUp, Rounds
-from gtpd.rounds.quorum import tolerated
+from gtpd.rounds.mailbox import Frame
 from gtpd.rules.rule import Rule
 from gtpd.state.status import Status
 from gtpd.v1.gossip_pb2 import Hello
@@ -26,13 +25,18 @@ log = logging.getLogger(__name__)
 
 class Exchange:
     def __init__(
-        self, member: Member, rule: Rule, greeting: Greeting, status: Status, neighbours: Collection[int]
+        self,
+        enrolled: EnrolledAgent,
+        rule: Rule,
+        handshake: Handshake,
+        status: Status,
+        neighbours: Collection[int],
     ) -> None:
         """It starts in the round after `status.round`, and keeps `status` told of the network."""
-        plan = member.plan
-        self._member = member
+        plan = enrolled.plan
+        self._enrolled = enrolled
         self._status = status
-        self._greeting = greeting
+        self._handshake = handshake
         self._views = {view.index: view for view in status.neighbours}
         self._changed = asyncio.Event()
         self.rounds = Rounds(
@@ -44,22 +48,22 @@ class Exchange:
             reuses_frames=rule.reuses_frames,
             now=time.monotonic(),
         )
-        shape = (len(rule.channels), greeting.size)
+        shape = (len(rule.channels), handshake.size)
         self._frame_bytes = FLOAT.itemsize * math.prod(shape)
-        terms = Terms(greeting.hello, shape, plan.rounds, plan.timing.round_deadline)
+        terms = MeshSettings(handshake.hello, shape, plan.rounds, plan.timing.round_deadline)
         addresses = {n.index: n.address for n in plan.neighbours if n.index in neighbours}
-        self._mesh = Mesh(plan.index, member.identity.credentials, addresses, terms, self)
+        self._mesh = Mesh(plan.index, enrolled.identity.credentials, addresses, terms, self)
         self.locate = self._mesh.locate
         status.refused = self._mesh.refusals.counts
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
         keep_freed_buffers(self._frame_bytes)
-        async with self._mesh.open(self._member.identity.listen):
+        async with self._mesh.open(self._enrolled.identity.listen):
             yield
 
     def send(self, round: int, payloads: Mapping[int, Payload], tags: Mapping[int, int]) -> None:
-        done = round > self._member.plan.rounds
+        done = round > self._enrolled.plan.rounds
         for neighbour, payload in payloads.items():
             self._mesh.send(neighbour, Outgoing(round, payload, tags.get(neighbour, 0), done))
 
@@ -70,7 +74,7 @@ class Exchange:
             if isinstance(answer, GiveUp):
                 raise RunError(
                     f"{self._status.name} gave up: it {answer.reason}; start or reconnect its neighbours "
-                    f"(see {self._member.folder.log}), then start it again, and it resumes"
+                    f"(see {self._enrolled.folder.log}), then start it again, and it resumes"
                 )
             if answer.paused and self._status.phase != "paused":
                 log.warning("paused", extra={"cause": answer.paused})
@@ -85,7 +89,7 @@ class Exchange:
 
     async def linger(self) -> None:
         """Serves our last frame until the neighbours are done too, or a deadline has passed."""
-        until = time.monotonic() + self._member.plan.timing.round_deadline
+        until = time.monotonic() + self._enrolled.plan.timing.round_deadline
         while not self.rounds.neighbours_done and time.monotonic() < until:
             await self._next_event(until)
 
@@ -111,7 +115,7 @@ class Exchange:
         self._changed.set()
 
     def differs(self, neighbour: int, hello: Hello) -> None:
-        difference = self._views[neighbour].differs = self._greeting.difference(hello)
+        difference = self._views[neighbour].differs = self._handshake.difference(hello)
         log.warning("neighbour is set up differently", extra={"neighbour": neighbour, "cause": difference})
         self.deliver(neighbour, Rejected("handshake"))
 

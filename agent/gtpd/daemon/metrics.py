@@ -7,8 +7,8 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector, start
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from gtpd.net.addresses import split_address
-from gtpd.net.frames import Reason
+from gtpd.addresses import split_address
+from gtpd.codecs.dense import Reason
 from gtpd.state.status import Phase, Status
 
 # The labels' values, then the sample's. Every label is bounded.

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from gtpd.addresses import Address
 from gtpd.errors import InputError
-from gtpd.net.addresses import Address
 from gtpd.tasks.settings import Sources
 
 

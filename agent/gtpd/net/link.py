@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import grpc
 from grpc._cython.cygrpc import InternalError  # type: ignore[import-not-found]
 
-from gtpd.net.frames import Assembler, Event, Outgoing, Rejected
+from gtpd.codecs.dense import Assembler, Event, Outgoing, Rejected
 
 # A neighbour that does not read loses our oldest frames, instead of filling our memory.
 OUTBOX_FRAMES = 3

@@ -14,10 +14,10 @@ from typing import Protocol
 import grpc
 from google.protobuf.message import DecodeError
 
-from gtpd.net.frames import Assembler, Event, Outgoing
-from gtpd.net.gate import EXCHANGE, STOP_GRACE, Context, Refusals, serving_neighbours
+from gtpd.codecs.dense import Assembler, Event, Outgoing
 from gtpd.net.link import FRAMES_PER_ROUND, STREAM_ERRORS, Link, Stream, Traffic
 from gtpd.net.options import client_options, open_channel
+from gtpd.net.server import EXCHANGE, STOP_GRACE, Context, Refusals, serving_neighbours
 from gtpd.net.tls import Credentials, agent_name, peer_index
 from gtpd.v1.gossip_pb2 import Hello, Packet
 
@@ -45,7 +45,7 @@ class Listener(Protocol):
 
 
 @dataclass(frozen=True)
-class Terms:
+class MeshSettings:
     """What all agents of a run agree on."""
 
     hello: Hello
@@ -74,7 +74,7 @@ class Mesh:
         index: int,
         credentials: Credentials,
         neighbours: Mapping[int, str | None],
-        terms: Terms,
+        terms: MeshSettings,
         listener: Listener,
     ) -> None:
         """`neighbours` gives each one's address, if it is known."""

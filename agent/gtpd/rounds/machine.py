@@ -10,11 +10,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gtpd.rounds.frame import Frame, Vectors
-from gtpd.rounds.mailbox import Mailbox
-from gtpd.rounds.patience import GRACE_ROUNDS, Patience
-from gtpd.rounds.quorum import tolerated, vouched
-from gtpd.rounds.timing import Timing
+from gtpd.roster import tolerated, vouched
+from gtpd.rounds.mailbox import Frame, Mailbox, Vectors
+from gtpd.rounds.timing import GRACE_ROUNDS, StragglerPolicy, Timing
 
 # A jump never passes over the last rounds, which an agent needs to reach the others' model.
 FINAL_ROUNDS = 30
@@ -71,7 +69,7 @@ class Rounds:
         self._reuses_frames = reuses_frames
         self._mailboxes = {neighbour: Mailbox() for neighbour in neighbours}
         self._active = dict(self._mailboxes)
-        self._patience = Patience(self._mailboxes, timing.round_deadline, now)
+        self._stragglers = StragglerPolicy(self._mailboxes, timing.round_deadline, now)
         self._published: deque[Vectors] = deque(maxlen=2)
         self._ready_at: float | None = None
         self._rejoining_rounds, self._absence = 0, 0.0
@@ -145,7 +143,7 @@ class Rounds:
             return self._stall(reason, len(self._active), self._ready_at, now, starting=starting)
         if starting and any(not self._active[n].lost for n in missing):
             return Wait(self._starting_until)
-        until = self._patience.wait_for({n for n in missing if self._active[n].speaking(self.round)}, now)
+        until = self._stragglers.wait_for({n for n in missing if self._active[n].speaking(self.round)}, now)
         return self._close(self.round + 1, self._ready_at, now) if until is None else Wait(until)
 
     def _missing(self) -> set[int]:
@@ -158,7 +156,7 @@ class Rounds:
         heard = sorted((mailbox.heard_at for mailbox in self._active.values()), reverse=True)
         since = max([ready_at, *heard[needed - 1 : needed]])
         give_up = max(since + self._timing.give_up, self._starting_until if starting else 0.0)
-        quiet = max(self._timing.round_deadline, GRACE_ROUNDS * self._patience.base.seconds)
+        quiet = max(self._timing.round_deadline, GRACE_ROUNDS * self._stragglers.round_time.seconds)
         pause = since + min(quiet, self._timing.give_up / 2)
         if now < pause:
             return Wait(pause)
@@ -187,7 +185,7 @@ class Rounds:
         for mailbox in self._mailboxes.values():
             mailbox.renewed = False
             mailbox.prune(following)
-        self._patience.round_closed(self._missing(), ready_at, now, typical=self._starting_rounds <= 0)
+        self._stragglers.round_closed(self._missing(), ready_at, now, typical=self._starting_rounds <= 0)
         self._starting_rounds -= 1
         self._rejoining_rounds -= 1
         owed = following - self.round - 1 - (MADE_UP_REUSING if self._reuses_frames else MADE_UP)

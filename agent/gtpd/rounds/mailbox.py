@@ -1,8 +1,22 @@
 """What one neighbour has told us, kept within a fixed size."""
 
 import math
+from dataclasses import dataclass
 
-from gtpd.rounds.frame import Frame
+import numpy as np
+from numpy.typing import NDArray
+
+Vectors = NDArray[np.float32]  # (channels, parameters)
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    round: int
+    vectors: Vectors
+    tag: int = 0
+    # The sender has finished: this is its last frame, and stands for every later round.
+    done: bool = False
+
 
 # A neighbour that waits for us is never more than one round ahead; the second place holds its newest.
 FRAMES_AHEAD = 2

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from gtpd.aggregators.arrays import Array, Small, library, like, prefer_numpy, squares, to_numpy
 from gtpd.aggregators.products import gram_matrix
-from gtpd.rounds.quorum import tolerated
-from gtpd.rules.gaps import Gaps
+from gtpd.roster import tolerated
+from gtpd.rules.deltas import NeighbourDeltas
 from gtpd.rules.neighbourhood import Neighbourhood, Spread
 from gtpd.rules.numerics import clip_factor, ratio, weighted_sum
 from gtpd.rules.rule import Edges, Inbox, Rule, State, Step, Verdict
@@ -76,13 +76,13 @@ class AdaptiveTracking(Rule):
     @np.errstate(all="ignore")
     def combine(self, state: State, inbox: Inbox, edges: Edges, step: Step) -> tuple[State, Verdict]:
         """Three passes over the frames. Between them, only arrays with no axis of length d are touched."""
-        gaps, momentum = Gaps(inbox, self.publish(state)), prefer_numpy(state["momentum"])
-        own, tensor = gaps.own, partial(torch.as_tensor, device=state["trust"].device)
+        deltas, momentum = NeighbourDeltas(inbox, self.publish(state)), prefer_numpy(state["momentum"])
+        own, tensor = deltas.own, partial(torch.as_tensor, device=state["trust"].device)
         sizes, momentum_norm = _norms(own), _norms(momentum)
-        gram = _gram(gaps, own[:, 0], sizes[:, 0])
+        gram = _gram(deltas, own[:, 0], sizes[:, 0])
         planned, trusted = to_numpy(edges.planned), to_numpy(state["trust"])
         present = to_numpy(inbox.present) & planned & np.isfinite(gram.diagonal(0, -2, -1)).all(axis=1)
-        gaps.select(present)
+        deltas.select(present)
         neighbourhood = Neighbourhood(present, planned)
         liars = np.maximum(neighbourhood.liars, 1)
         widening = 2 / liars
@@ -101,7 +101,7 @@ class AdaptiveTracking(Rule):
         second_clip = 1.0
         if state["lasting_pull"].numel():
             retention = np.where(present, PULL_RETENTION, 1.0)[:, None]
-            pulls = _pulled(state["lasting_pull"], retention, (1 - PULL_RETENTION) * passed, gaps)
+            pulls = _pulled(state["lasting_pull"], retention, (1 - PULL_RETENTION) * passed, deltas)
             lasting = neighbourhood.spread(_gram(pulls, own[:, 0], sizes[:, 0]), trust, merging=True)
             lasting_radius = lasting.scale * np.maximum(widening, LASTING_RADIUS)
             second_clip = clip_factor(lasting_radius, lasting.distances) / lasting.crowds
@@ -109,7 +109,7 @@ class AdaptiveTracking(Rule):
         weights = passed * second_clip
         weights /= 1 + weights.sum(axis=-1, keepdims=True)
         restraint = _restraint(momentum_norm, sizes[:, 1], radius[:, 1], step)
-        frame, correction = _moved(momentum, gaps, like(weights, own), like(restraint, own), step)
+        frame, correction = _moved(momentum, deltas, like(weights, own), like(restraint, own), step)
         clip = (first_clip * second_clip).mT
         verdict = Verdict(*map(tensor, (present, scores.mT, trust, kept, clip, correction)))
         look_ahead = like(_look_ahead(momentum_norm, now.scale[:, 1], step), own)
@@ -137,24 +137,28 @@ def _gram(offsets: Iterable[tuple[slice, Array]], model: Array, model_norm: Smal
     return gram
 
 
-def _pulled(pulls: Tensor, retention: Small, gains: Small, gaps: Gaps) -> Iterator[tuple[slice, Array]]:
+def _pulled(
+    pulls: Tensor, retention: Small, gains: Small, deltas: NeighbourDeltas
+) -> Iterator[tuple[slice, Array]]:
     """Updates the lasting pulls in place, and hands each block on while it is still in the cache."""
     old, new = like(retention[..., None], pulls), like(gains[..., None], pulls)
-    for columns, block in gaps:
+    for columns, block in deltas:
         yield columns, prefer_numpy(pulls[..., columns].mul_(old).addcmul_(new, torch.as_tensor(block)))
 
 
-def _moved(momentum: Array, gaps: Gaps, weights: Array, restraint: Array, step: Step) -> tuple[Array, Array]:
+def _moved(
+    momentum: Array, deltas: NeighbourDeltas, weights: Array, restraint: Array, step: Step
+) -> tuple[Array, Array]:
     """The next frame (A, C, d), and the tracker less the momentum."""
     xp = library(momentum)
-    frame, correction = xp.empty_like(gaps.own), xp.empty_like(momentum)
-    for columns, block in gaps:
+    frame, correction = xp.empty_like(deltas.own), xp.empty_like(momentum)
+    for columns, block in deltas:
         moves, push = weighted_sum(weights, block), momentum[:, columns]
         pull, tracker = moves[:, 0], moves[:, 1]
         tracker += restraint * push
         pull -= step.size * tracker
         xp.subtract(tracker, push, out=correction[:, columns])
-        xp.add(gaps.own[..., columns], moves, out=frame[..., columns])
+        xp.add(deltas.own[..., columns], moves, out=frame[..., columns])
         frame[:, 1, columns] *= SUM_RETENTION
     return frame, correction
 

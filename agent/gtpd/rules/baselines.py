@@ -1,16 +1,19 @@
-"""The baselines that need no aggregator. Each takes a momentum step, publishes it, and mixes it with its
-neighbours'. An absent neighbour is replaced by the agent's own vector."""
+"""The baselines. Each takes a momentum step, publishes it, and mixes it with its neighbours'. An absent
+neighbour is replaced by the agent's own vector."""
 
 from abc import abstractmethod
+from collections import defaultdict
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from gtpd.aggregators.batched import aggregate
 from gtpd.aggregators.products import gram_matrix
 from gtpd.rules import numerics
-from gtpd.rules.catalogue import ClippingSettings, DefenceSettings, MomentumSettings
-from gtpd.rules.gaps import Gaps
+from gtpd.rules.deltas import NeighbourDeltas
 from gtpd.rules.rule import Edges, Inbox, Rule, State, Step, Verdict
+from gtpd.rules.settings import AggregatorSettings, ClippingSettings, DefenceSettings, MomentumSettings
 
 
 def update_momentum(momentum: Tensor, gradient: Tensor, retention: float, step: Step) -> Tensor:
@@ -98,14 +101,14 @@ class ClippedGossip(Defence):
     settings: ClippingSettings
 
     def mix(self, own: Tensor, inbox: Inbox, edges: Edges) -> tuple[Tensor, Tensor, Tensor]:
-        gaps = Gaps(inbox, own.unsqueeze(1))
-        squares, present = gaps.measure(inbox.present & edges.planned)
+        deltas = NeighbourDeltas(inbox, own.unsqueeze(1))
+        squares, present = deltas.measure(inbox.present & edges.planned)
         squares = torch.where(present, squares[:, 0], 0.0)
         weights = torch.where(present, edges.weights, 0.0)
         clip = numerics.clip_factor(
             self.settings.tau or self._radius(squares, weights, edges), squares.sqrt()
         )
-        return gaps.move(weights * clip), present, clip
+        return deltas.move(weights * clip), present, clip
 
     def _radius(self, squares: Tensor, weights: Tensor, edges: Edges) -> Tensor:
         faulty = torch.tensor(self.faulty(edges), device=squares.device).unsqueeze(-1)
@@ -118,9 +121,9 @@ class OutlierScissor(Defence):
     """IOS, of Wu, Chen and Ling: f times, drops the neighbour farthest from the weighted mean of the rest."""
 
     def mix(self, own: Tensor, inbox: Inbox, edges: Edges) -> tuple[Tensor, Tensor, Tensor]:
-        gaps = Gaps(inbox, own.unsqueeze(1))
-        _, present = gaps.measure(inbox.present & edges.planned)
-        parts = [torch.as_tensor(gram_matrix(block[:, 0])) for _, block in gaps]
+        deltas = NeighbourDeltas(inbox, own.unsqueeze(1))
+        _, present = deltas.measure(inbox.present & edges.planned)
+        parts = [torch.as_tensor(gram_matrix(block[:, 0])) for _, block in deltas]
         gram = torch.stack(parts).double().sum(dim=0)
         weights = torch.where(edges.planned, edges.weights.double(), 0.0)
         own_weight = 1 - weights.sum(dim=-1, keepdim=True)
@@ -134,4 +137,46 @@ class OutlierScissor(Defence):
             remoteness = gram.diagonal(dim1=-2, dim2=-1) - 2 * numerics.weighted_sum(shares(kept), gram)
             farthest = torch.where(kept, remoteness, -torch.inf).argmax(dim=-1, keepdim=True)
             kept = kept & kept.scatter(-1, farthest, kept.new_tensor([[cut >= f] for f in faulty]))
-        return gaps.move(shares(kept)), present, kept
+        return deltas.move(shares(kept)), present, kept
+
+
+# Agents are aggregated a few at a time, so that their rows are read again while still in cache.
+CHUNK_NUMBERS = 1 << 20
+
+
+class Aggregating(Defence):
+    settings: AggregatorSettings
+
+    def mix(self, own: Tensor, inbox: Inbox, edges: Edges) -> tuple[Tensor, Tensor, Tensor]:
+        pipeline, present = self.settings.pipeline, usable(inbox, edges)
+        slots, heard, frames = self._slots(inbox, edges), present.tolist(), inbox.slots
+
+        def closed_neighbourhood(agent: int, n: int) -> list[Tensor]:
+            mine = own[agent]
+            rows = [mine, *(frames[slot][agent, 0] if heard[agent][slot] else mine for slot in slots[agent])]
+            # If denials have left too few neighbours for f, the agent's own vector makes up the number.
+            return rows + [mine] * (n - len(rows))
+
+        alike = defaultdict(list)
+        for agent, f in enumerate(self.faulty(edges)):
+            alike[max(len(slots[agent]) + 1, pipeline.least_vectors(f)), f].append(agent)
+
+        decisions, influence = {}, np.zeros(present.shape)
+        for (n, f), group in alike.items():
+            size = max(1, CHUNK_NUMBERS // (n * own.shape[-1]))
+            for agents in (group[start : start + size] for start in range(0, len(group), size)):
+                rows = torch.stack([row for agent in agents for row in closed_neighbourhood(agent, n)])
+                results, shares = aggregate(pipeline, rows.view(len(agents), n, -1), f)
+                for agent, result, share in zip(agents, results, shares, strict=True):
+                    decisions[agent] = result
+                    influence[agent, slots[agent]] = share[1 : len(slots[agent]) + 1]
+        decision = torch.stack([decisions[agent] for agent in range(len(own))])
+        return decision, present, torch.as_tensor(influence, device=own.device)
+
+    def _slots(self, inbox: Inbox, edges: Edges) -> list[list[int]]:
+        """Each agent's planned slots, shuffled for bucketing so that no liar foresees its bucket."""
+        slots = [[slot for slot, planned in enumerate(row) if planned] for row in edges.planned.tolist()]
+        if self.settings.pre_aggregator == "bucketing":
+            for row, coins in zip(slots, inbox.coins.tolist(), strict=True):
+                row.sort(key=coins.__getitem__)
+        return slots

@@ -9,14 +9,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from types import MappingProxyType
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, get_args
 
 import torch
 from torch import Tensor
 
-from gtpd.rules.catalogue import RuleSettings
+from gtpd.errors import InputError
+from gtpd.plugins import Plugin, fill_constants, short_name
 from gtpd.rules.numerics import squared_norms
+from gtpd.rules.settings import PluginSettings, RuleSettings
 
 # A rule's memory. The key "decision" holds the model, (A, d).
 State = dict[str, Tensor]
@@ -125,3 +128,15 @@ class Rule(ABC):
     @abstractmethod
     def combine(self, state: State, inbox: Inbox, edges: Edges, step: Step) -> tuple[State, Verdict]:
         """Ends the round."""
+
+
+def load_rule(settings: PluginSettings, file: Path | None) -> Rule:
+    class_name = short_name(settings.name)
+    if file is None:
+        raise InputError(f"this run uses the plug-in rule {class_name}; give its file with --rule FILE")
+    rule: Rule = Plugin(file, class_name).load(Rule, settings.sha256)(settings)
+    channels = getattr(rule, "channels", ())
+    if not channels or not set(channels) <= set(get_args(Channel)):
+        raise InputError(f"{file}: {class_name}.channels should be a tuple drawn from {get_args(Channel)}")
+    rule.constants = fill_constants(rule.constants, settings.constants, "rule")
+    return rule

@@ -10,8 +10,8 @@ from torch import Tensor
 from gtpd.aggregators.arrays import finite_rows
 from gtpd.aggregators.batched import results
 from gtpd.rules.baselines import update_momentum
-from gtpd.rules.catalogue import ServerSettings
 from gtpd.rules.rule import Step
+from gtpd.rules.settings import ServerSettings
 
 
 class Server:

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from gtpd.rules import numerics
-from gtpd.rules.catalogue import DropoutSettings, LeakSettings
-from gtpd.rules.gaps import Gaps
+from gtpd.rules.deltas import NeighbourDeltas
 from gtpd.rules.rule import Edges, Inbox, Rule, State, Step, Verdict
+from gtpd.rules.settings import DropoutSettings, LeakSettings
 
 # Added to the score's denominator on each channel: models may start at zero, and trackers may end there.
 SCORE_FLOORS = (1.0, 1e-8)
@@ -58,8 +58,8 @@ class GradientTracking(Rule):
 
     def combine(self, state: State, inbox: Inbox, edges: Edges, step: Step) -> tuple[State, Verdict]:
         own = self.publish(state)
-        gaps = Gaps(inbox, own)
-        squares, present = gaps.measure(inbox.present & edges.planned)
+        deltas = NeighbourDeltas(inbox, own)
+        squares, present = deltas.measure(inbox.present & edges.planned)
 
         # The smaller of the two norms, so that a huge vector cannot excuse itself.
         theirs, ours = inbox.squared_norms(), numerics.squared_norms(own)
@@ -74,11 +74,11 @@ class GradientTracking(Rule):
         flow, gains = state["flow"], weights[..., 1:].to(own.dtype)
         if restart.any():
             flow[restart.nonzero(as_tuple=True)] = 0
-        for columns, block in gaps:
+        for columns, block in deltas:
             flow[..., columns].addcmul_(gains, torch.as_tensor(block[:, 1])).mul_(1 - self.leak)
 
         following = {
-            "decision": gaps.move(weights[..., 0]).sub_(state["tracker"], alpha=step.size),
+            "decision": deltas.move(weights[..., 0]).sub_(state["tracker"], alpha=step.size),
             "flow": flow,
             "tag": torch.where(kept, step.round, torch.where(restart, 0, tag)),
         }

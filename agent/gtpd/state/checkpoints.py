@@ -1,18 +1,22 @@
 """A rule's state on disk: atomic, versioned and checksummed. The two newest are kept."""
 
 import logging
+import time
 import zlib
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
 
 from gtpd.errors import InputError
+from gtpd.files import replacing
 from gtpd.rules.rule import State
 from gtpd.state.folder import StateFolder
 from gtpd.state.history import read_history
-from gtpd.state.tensors import save_tensors
-from gtpd.tasks.layout import raw_bytes
+from gtpd.training.layout import raw_bytes
 
 log = logging.getLogger(__name__)
 FORMAT = 1
@@ -83,3 +87,52 @@ def _checksum(metadata: dict[str, str], tensors: State) -> str:
         checksum = zlib.crc32(f"{name}{list(tensor.shape)}".encode(), checksum)
         checksum = zlib.crc32(raw_bytes(tensor), checksum)
     return f"{checksum:08x}"
+
+
+# Checkpoints of a large model are spaced out until writing them takes no more than this share of the time.
+WRITING_SHARE = 0.05
+# A larger state is written before the next round, which would otherwise hold a second one beside it.
+MOST_BACKGROUND_BYTES = 64 << 20
+
+
+class CheckpointWriter:
+    def __init__(self, checkpoints: Checkpoints, interval: float) -> None:
+        self._checkpoints = checkpoints
+        self._interval = interval
+        self._writer = ThreadPoolExecutor(1, "checkpoints")
+        self._writing: Future[None] | None = None
+        self._saved_round: int | None = None
+        self._due = 0.0
+
+    def offer(self, checkpoint: Checkpoint) -> None:
+        """Starts to write it if one is due. Raises if the one before could not be written."""
+        if self._writing:
+            if not self._writing.done():
+                return
+            self._writing.result()
+        if time.monotonic() >= self._due:
+            self._writing = self._writer.submit(self._write, checkpoint)
+            if sum(tensor.nbytes for tensor in checkpoint.state.values()) > MOST_BACKGROUND_BYTES:
+                self._writing.result()
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Returns once it is on disk."""
+        self._writer.submit(self._write, checkpoint).result()
+
+    def _write(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.round != self._saved_round:
+            began = time.monotonic()
+            self._checkpoints.save(checkpoint)
+            self._saved_round = checkpoint.round
+            self._due = began + max(self._interval, (time.monotonic() - began) / WRITING_SHARE)
+
+
+def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> None:
+    with replacing(path) as scratch:
+        # safetensors puts a file of its own, which only we could read, in this one's place.
+        mode = scratch.stat().st_mode
+        try:
+            save_file(tensors, scratch, metadata)
+        except SafetensorError as error:
+            raise OSError(None, str(error)) from None
+        scratch.chmod(mode)

@@ -6,6 +6,13 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from gtpd.files import write_atomically, writing
 
+# Before a figure's name: what the site reaches with no federation, and with no model.
+ALONE, BASELINE = "alone_", "baseline_"
+# Before a class's name.
+RECALL = "recall/"
+HELD_OUT = "held_out_rows"
+
+
 RECORDS_PER_RUN = 100
 # Evaluation is dear beside a round of a small model.
 FEWEST_ROUNDS_PER_RECORD = 10

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
+from gtpd.config import load_document, save_document
 from gtpd.errors import InputError
 from gtpd.files import write_atomically
 from gtpd.net.tls import Credentials, load_key, new_key
 from gtpd.plan import Plan
 from gtpd.rounds.coins import CoinKeys, derive_key
-from gtpd.state.documents import load_document, save_document
 from gtpd.state.folder import StateFolder
 
 

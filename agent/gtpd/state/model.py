@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel
 
-from gtpd.state.documents import save_document
-from gtpd.tabular.schema import Columns
+from gtpd.config import save_document
+from gtpd.schema import Columns
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -33,7 +33,7 @@ class ModelCard(BaseModel):
 
 def save_model(folder: Path, weights: dict[str, "Tensor"], card: ModelCard) -> None:
     # Here, so that reading a card needs no torch.
-    from gtpd.state.tensors import save_tensors
+    from gtpd.state.checkpoints import save_tensors
 
     save_tensors(folder / WEIGHTS, weights)
     save_document(folder / CARD, card)

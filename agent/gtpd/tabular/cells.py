@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gtpd.schema import MISSING, tidy
 from gtpd.tabular import numerals
 from gtpd.tabular.numerals import COMMA, POINT
 from gtpd.tabular.sheet import NO_WORD, Column, no_words
-from gtpd.tabular.spelling import MISSING, tidy
 
 # 950 beside 1.234 suggests thousands.
 _BARE = re.compile(r"[+-]?[1-9]\d\d?")

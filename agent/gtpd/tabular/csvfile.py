@@ -13,10 +13,10 @@ import numpy as np
 
 from gtpd.errors import InputError
 from gtpd.limits import MAX_COLUMNS
+from gtpd.schema import name_key, quoted, tidy
 from gtpd.tabular.cells import ColumnBuilder, settle_marks
 from gtpd.tabular.footers import TOTAL
 from gtpd.tabular.sheet import Sheet, no_such_column
-from gtpd.tabular.spelling import name_key, quoted, tidy
 
 SEPARATORS = ",;\t|"
 # The header is looked for in this much of the file.

@@ -7,16 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
+from gtpd.config import BadKeyError
 from gtpd.errors import InputError
 from gtpd.limits import MAX_CATEGORIES, MAX_CELL_LENGTH
-from gtpd.tables import BadKeyError
+from gtpd.schema import Category, Classes, Ignored, Kind, Number, Schema, name_key, natural_order, quoted
 from gtpd.tabular import identifiers, labels, placeholders
 from gtpd.tabular.footers import refuse_footer
 from gtpd.tabular.pooled import FEW_VALUES, Pooled
 from gtpd.tabular.reading import read_sheet
-from gtpd.tabular.schema import Category, Classes, Ignored, Kind, Number, Schema
 from gtpd.tabular.sheet import Reals
-from gtpd.tabular.spelling import name_key, natural_order, quoted
 
 # A column of words whose values recur less than this holds names, not categories.
 ROWS_PER_VALUE = 4

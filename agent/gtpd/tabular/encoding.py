@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gtpd.schema import MISSING_NUMBER, Category, Classes, Number, Schema, quoted, value_key
 from gtpd.tabular.numerals import is_ambiguous
-from gtpd.tabular.schema import Category, Classes, Number, Schema
 from gtpd.tabular.sheet import NO_WORD, Codes, Column, Reals, Sheet
-from gtpd.tabular.spelling import MISSING_NUMBER, quoted, value_key
 
 # In scales. It only keeps squares within float32.
 FARTHEST = 1e6

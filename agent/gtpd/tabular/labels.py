@@ -7,9 +7,9 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from gtpd.errors import InputError
+from gtpd.schema import quoted, value_key
 from gtpd.tabular.pooled import Pooled
 from gtpd.tabular.sheet import Column, Sheet
-from gtpd.tabular.spelling import quoted, value_key
 
 # A slip is in at most this many rows, or one in a hundred, and far rarer than what was meant.
 MOST_SLIPS, RARER = 2, 10

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
+from gtpd.schema import Schema
 from gtpd.tabular.encoding import Features
-from gtpd.tabular.schema import Schema
 from gtpd.tasks.models import make_model
 from gtpd.tasks.splits import Rows
 

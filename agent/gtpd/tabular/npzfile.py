@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from gtpd.errors import InputError
 from gtpd.limits import MAX_COLUMNS, MAX_TABLE_BYTES
+from gtpd.schema import name_key, tidy
 from gtpd.tabular.cells import ColumnBuilder, settle_marks
 from gtpd.tabular.sheet import Column, Sheet, no_words
-from gtpd.tabular.spelling import name_key, tidy
 
 
 def read_npz(path: Path, verbatim: Collection[str]) -> Sheet:

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from gtpd.tabular.schema import Number
+from gtpd.schema import Number, spell_number
 from gtpd.tabular.sheet import Column, Reals, Sheet
-from gtpd.tabular.spelling import spell_number
 
 _SIZES = [99, 99.9, 99.99, 999.9, 999.99, 9999.9] + [
     int(digits * length + last) for digits, last in ("99", "98", "97", "88", "77") for length in range(2, 9)

@@ -6,10 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gtpd.errors import InputError
+from gtpd.schema import Category, Kind, Number, quoted, spell_number, value_key
 from gtpd.tabular import placeholders
-from gtpd.tabular.schema import Category, Kind, Number
 from gtpd.tabular.sheet import NO_WORD, Sheet
-from gtpd.tabular.spelling import quoted, spell_number, value_key
 
 # In scales. No population is this far from another; a column in other units is.
 FARTHEST_MEDIAN = 30

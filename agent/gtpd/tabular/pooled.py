@@ -10,11 +10,11 @@ import numpy as np
 
 from gtpd.errors import InputError
 from gtpd.limits import MAX_CATEGORIES
+from gtpd.schema import MISSING_NUMBER, natural_order, value_key
 from gtpd.tabular import placeholders
 from gtpd.tabular.encoding import numbers_of
 from gtpd.tabular.numerals import is_ambiguous
 from gtpd.tabular.sheet import NO_WORD, Codes, Reals, Sheet
-from gtpd.tabular.spelling import MISSING_NUMBER, natural_order, value_key
 
 # Whole numbers with no more distinct values than this may be codes rather than amounts.
 FEW_VALUES = 20

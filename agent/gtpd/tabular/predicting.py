@@ -8,15 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gtpd.config import BadKeyError, load_document
 from gtpd.errors import InputError
-from gtpd.state.documents import load_document
+from gtpd.schema import Classes, Ignored, Kind, Number, Schema, name_key
 from gtpd.state.model import CARD, WEIGHTS, ModelCard
-from gtpd.tables import BadKeyError
 from gtpd.tabular.encoding import encode_features
 from gtpd.tabular.plausibility import check_plausible, doubtful_rows
 from gtpd.tabular.reading import read_sheet
-from gtpd.tabular.schema import Classes, Ignored, Kind, Number, Schema
-from gtpd.tabular.spelling import name_key
 
 if TYPE_CHECKING:
     from torch import nn

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gtpd.errors import InputError
-from gtpd.tabular.spelling import name_key, quoted, spell_number
+from gtpd.schema import name_key, quoted, spell_number
 
 Reals = NDArray[np.float64]
 Codes = NDArray[np.int32]

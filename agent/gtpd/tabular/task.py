@@ -10,17 +10,17 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from gtpd.plan import Plan
-from gtpd.state.figures import ALONE, BASELINE, HELD_OUT
+from gtpd.schema import Classes
+from gtpd.state.history import ALONE, BASELINE, HELD_OUT
 from gtpd.state.model import ModelCard
-from gtpd.tabular.damping import SAMPLE_ROWS, Damping
-from gtpd.tabular.examples import Holding
-from gtpd.tabular.figures import amount_figures, class_figures
+from gtpd.tabular.dataset import LocalDataset
+from gtpd.tabular.metrics import amount_figures, class_figures
 from gtpd.tabular.models import answer, table_model
-from gtpd.tabular.schema import Classes
-from gtpd.tasks.builtin import Batch, draw_rows, share_offsets
-from gtpd.tasks.learner import Learner
+from gtpd.tabular.preconditioner import SAMPLE_ROWS, Preconditioner
 from gtpd.tasks.settings import TABLE
-from gtpd.tasks.task import Task
+from gtpd.training.builtin import Batch, draw_rows, share_offsets
+from gtpd.training.flat_model import FlatModel
+from gtpd.training.task import Task
 
 # Cross-entropy curves at most half as much as the squared error does, and far less once it is learning.
 STEEPEST_FOR_CLASSES, STEEPEST_FOR_AMOUNTS = 4.0, 1.0
@@ -38,14 +38,14 @@ MOMENTUM = 0.9
 class TableTasks:
     """An agent's task in the federation, and the one that it would have had alone."""
 
-    def __init__(self, plan: Plan, holding: Holding, device: torch.device) -> None:
+    def __init__(self, plan: Plan, holding: LocalDataset, device: torch.device) -> None:
         self._plan, self._holding, self._device = plan, holding, device
         self._schema = plan.task.table()
         self._features, self._labels = holding.examples.features, holding.examples.labels
         sample = np.random.default_rng(plan.seed).permutation(holding.train)[:SAMPLE_ROWS]
         steepest = STEEPEST_FOR_CLASSES if self._schema.classes else STEEPEST_FOR_AMOUNTS
         inputs = torch.from_numpy(self._features.inputs(sample))
-        self._damping = Damping(inputs, steepest, plan.task.batch_size, device)
+        self._preconditioner = Preconditioner(inputs, steepest, plan.task.batch_size, device)
 
     def together(self, first_round: int) -> Task:
         return self._task(first_round, self._holding.pooled, balanced=self._plan.task.loss == "balanced")
@@ -68,7 +68,7 @@ class TableTasks:
         torch.manual_seed(self._plan.seed)
         model = table_model(self._plan.task.model, self._schema).to(self._device)
         weights = [layer.weight for layer in model if isinstance(layer, nn.Linear)]
-        weights[0].register_hook(self._damping.shorten)  # type: ignore[no-untyped-call]
+        weights[0].register_hook(self._preconditioner.shorten)  # type: ignore[no-untyped-call]
         # With two classes only the difference of two weights counts, and it has twice the variance.
         decay = PRIORS[self._plan.task.model] * (2 if self._schema.outputs == 2 else 1) / rows
         rounds, fading = count(first_round), min(BALANCED_ROUNDS, self._plan.rounds / 2)
@@ -76,7 +76,7 @@ class TableTasks:
         def loss(model: nn.Module, batch: Batch) -> Tensor:
             inputs, labels = batch
             excused = max(0.0, 1 - next(rounds) / fading) if balanced else 0.0
-            losses = self._losses(model(inputs), labels, excused) * self._damping.weights(inputs)
+            losses = self._losses(model(inputs), labels, excused) * self._preconditioner.weights(inputs)
             return losses.mean() + decay / 2 * sum(weight.square().sum() for weight in weights)
 
         evaluate = self._evaluate if len(self._holding.held_out) else None
@@ -129,12 +129,12 @@ class TableTasks:
         """As the rule `local` would train it."""
         rule, rounds = self._plan.rule, min(self._plan.rounds, MOST_ROUNDS_ALONE)
         task = self._task(1, len(self._holding.train), balanced=False)
-        learner = Learner(task, rule.weight_decay, self._device)
-        decision, momentum = learner.decision(), None
+        flat_model = FlatModel(task, rule.weight_decay, self._device)
+        decision, momentum = flat_model.decision(), None
         for round in range(1, rounds + 1):
-            gradient = learner.gradient(decision)[1]
+            gradient = flat_model.gradient(decision)[1]
             momentum = gradient if momentum is None else gradient.lerp(momentum, MOMENTUM)
             size = rule.step_size_at(round * self._plan.rounds // rounds, self._plan.rounds)
             decision = decision - size * momentum
-        task.model.load_state_dict(learner.state_dict(decision))
+        task.model.load_state_dict(flat_model.state_dict(decision))
         return task.model

@@ -2,8 +2,8 @@
 
 import tomli_w
 
+from gtpd.schema import Category, Number
 from gtpd.tabular.drafting import Draft
-from gtpd.tabular.schema import Category, Number
 
 
 def as_toml(draft: Draft) -> str:
@@ -36,7 +36,7 @@ def disclosure(draft: Draft) -> str:
     numbers = sum(isinstance(kind, Number) for kind in kinds)
     revealed = [
         "every column's name",
-        f"the rounded mean and spread of each column of numbers ({numbers}), and whether it has gaps"
+        f"the rounded mean and spread of each column of numbers ({numbers}), and whether it has deltas"
         * bool(numbers),
         "each category's values, except those that only one row has"
         * any(isinstance(kind, Category) for kind in kinds),

@@ -9,8 +9,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from gtpd.tables import BadKeyError, Table, one_of
-from gtpd.tabular.schema import Columns, Schema, Text
+from gtpd.config import BadKeyError, Section, one_of
+from gtpd.schema import Columns, Schema, Text
 
 BUILT_IN_DATA = ("digits", "mnist", "fashion-mnist")
 # In a plan, in place of the data's name: each site brings the code that makes its task.
@@ -20,7 +20,7 @@ TABLE, SPLIT_TABLE = "table", "split-table"
 TABLES = (TABLE, SPLIT_TABLE)
 
 
-class TaskSettings(Table):
+class TaskSettings(Section):
     data: Annotated[str, one_of((*BUILT_IN_DATA, FACTORY, *TABLES))] = "digits"
     model: Annotated[str, one_of(("softmax", "mlp", "cnn"))] = "softmax"
     batch_size: int = Field(64, ge=1, le=65_536)

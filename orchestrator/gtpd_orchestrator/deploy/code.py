@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gtpd.config import read_text
 from gtpd.errors import InputError
 from gtpd.plugins import is_plugin, parse_factory, parse_plugin
-from gtpd.tables import read_text
 
 # Where a container finds its files.
 FILES = "/etc/gtpd"

@@ -14,7 +14,7 @@ from gtpd.tasks import idx
 from gtpd.tasks.datasets import SOURCES
 from gtpd_orchestrator.deploy.clone import DOCKERFILE
 from gtpd_orchestrator.deploy.code import FILES
-from gtpd_orchestrator.deploy.layout import RUN_FILE, Layout, Member
+from gtpd_orchestrator.deploy.deployment import RUN_FILE, AgentContainer, Deployment
 from gtpd_orchestrator.deploy.output import Output, to_yaml
 from gtpd_orchestrator.deploy.services import (
     METRICS_PORT,
@@ -36,7 +36,7 @@ HEALTH = "--health=127.0.0.1:7001"
 INVITATION_VOLUME = {"driver_opts": {"type": "tmpfs", "device": "tmpfs", "o": "uid=10001,mode=0700,size=1m"}}
 
 
-def render(layout: Layout, out: Path, clone: Path | None) -> Output:
+def render(layout: Deployment, out: Path, clone: Path | None) -> Output:
     if clone is None:
         raise InputError("Compose builds the images from a clone of gtpd; name yours with --source DIR")
     paths, members = Paths(out.resolve(), clone), layout.members
@@ -65,7 +65,7 @@ def render(layout: Layout, out: Path, clone: Path | None) -> Output:
     )
 
 
-def _check_data(layout: Layout) -> list[str]:
+def _check_data(layout: Deployment) -> list[str]:
     """Raises if data is missing, and says what the containers could not read."""
     paths = list(dict.fromkeys(member.data for member in layout.members if member.data))
     if source := SOURCES.get(layout.run.task.shared().data):
@@ -98,7 +98,7 @@ class _Images:
         self._context = paths.spelt(paths.clone)
         self._built: set[str] = set()
 
-    def of(self, member: Member) -> Service:
+    def of(self, member: AgentContainer) -> Service:
         target = "byzantine" if member.byzantine else "agent"
         return {"image": member.image} if member.image else self.ours(target)
 
@@ -117,7 +117,7 @@ class _Images:
         return service
 
 
-def _orchestrator(layout: Layout, paths: Paths) -> Service:
+def _orchestrator(layout: Deployment, paths: Paths) -> Service:
     return {
         "command": [
             "orchestrate",
@@ -139,7 +139,7 @@ def _orchestrator(layout: Layout, paths: Paths) -> Service:
     }
 
 
-def _agent(member: Member, paths: Paths) -> Service:
+def _agent(member: AgentContainer, paths: Paths) -> Service:
     index = member.index
     command = [
         "byzantine" if member.byzantine else "agent",
@@ -184,5 +184,5 @@ def _files(names: Iterable[str], paths: Paths) -> list[str | dict[str, Any]]:
     return [paths.mounted(paths.out / FOLDER / name, f"{FILES}/{name}") for name in names]
 
 
-def _metrics_address(member: Member) -> str:
+def _metrics_address(member: AgentContainer) -> str:
     return f"metrics-{member.index}:{METRICS_PORT}"

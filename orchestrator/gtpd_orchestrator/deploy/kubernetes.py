@@ -6,14 +6,14 @@ from typing import Any
 
 from gtpd.errors import InputError
 from gtpd.tasks.settings import BUILT_IN_DATA
-from gtpd_orchestrator.deploy.layout import Layout, Member
+from gtpd_orchestrator.deploy.deployment import AgentContainer, Deployment
 from gtpd_orchestrator.deploy.output import Output, to_yaml
 
 CHART = "deploy/helm/gtpd"
 CONFIG_MAP_BYTES = 1 << 20
 
 
-def render(layout: Layout, out: Path, clone: Path | None) -> Output:
+def render(layout: Deployment, out: Path, clone: Path | None) -> Output:
     if sum(len(text.encode()) for text in layout.files.values()) > CONFIG_MAP_BYTES:
         raise InputError("the run's code is over a ConfigMap's 1 MiB; install most of it in an --image")
     built_in = layout.run.task.shared().data in BUILT_IN_DATA
@@ -40,7 +40,7 @@ def render(layout: Layout, out: Path, clone: Path | None) -> Output:
     return Output({"values.yaml": to_yaml({"federation": federation})}, "\n".join(steps))
 
 
-def _agent(member: Member, built_in: bool) -> dict[str, Any]:
+def _agent(member: AgentContainer, built_in: bool) -> dict[str, Any]:
     agent: dict[str, Any] = {
         "index": member.index,
         "name": member.name,

@@ -1,0 +1,1 @@
+"""What the bytes on a stream mean. The network only moves them."""

@@ -1,0 +1,62 @@
+"""What an agent says of its set-up, and how another's, or its own earlier one, departs from it."""
+
+import hashlib
+
+from gtpd.config import load_document, save_document
+from gtpd.errors import InputError
+from gtpd.loading import LoadedTask
+from gtpd.plan import Plan
+from gtpd.state.folder import StateFolder
+from gtpd.training.layout import ModelLayout, describe_tensors, trainable_size
+from gtpd.v1.gossip_pb2 import Hello
+
+PROTOCOL = 1
+
+
+class Handshake:
+    def __init__(self, plan: Plan, site: LoadedTask) -> None:
+        """Make it while the model still has its initial values."""
+        model = site.task.model
+        self.size = trainable_size(model)
+        self._tensors = describe_tensors(model)
+        self._layout = layout = ModelLayout.of(model, site.data_digest)
+        self.hello = Hello(
+            protocol=PROTOCOL,
+            run=plan.run,
+            rule=plan.rule.name,
+            layout=bytes.fromhex(layout.shapes),
+            initial_values=bytes.fromhex(layout.values),
+            data=bytes.fromhex(layout.data),
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        """For people to compare before a run."""
+        return hashlib.sha256(self._layout.model_dump_json().encode()).hexdigest()[:12]
+
+    def difference(self, theirs: Hello) -> str:
+        """In our own words, never theirs."""
+        if (theirs.protocol, theirs.run, theirs.rule) != (PROTOCOL, self.hello.run, self.hello.rule):
+            return "the protocol, the run or the rule differs; use the same gtpd, and this run's invitations"
+        layout = ModelLayout(
+            data=theirs.data.hex(), shapes=theirs.layout.hex(), values=theirs.initial_values.hex()
+        )
+        return self._layout.difference(layout, self._tensors)
+
+    def check(self, folder: StateFolder) -> None:
+        """A checkpoint is one flat vector, which another model would misread."""
+        if folder.layout.exists():
+            # A new torch may draw other initial values, which a checkpoint has replaced anyway.
+            before = load_document(folder.layout, ModelLayout).model_copy(
+                update={"values": self._layout.values}
+            )
+            if difference := self._layout.difference(before, self._tensors):
+                raise InputError(
+                    f"{folder.path} was trained on another task: {difference} to resume, or use a new folder"
+                )
+
+    def pin(self, folder: StateFolder, *, trained: bool) -> None:
+        """Until the first round has ended, the task may still be corrected."""
+        if trained:
+            self.check(folder)
+        save_document(folder.layout, self._layout)

@@ -1,0 +1,85 @@
+"""One agent's rows, ready to learn from. Free of torch, so that a bad file is reported at once."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gtpd.plan import Plan
+from gtpd.schema import Schema
+from gtpd.tabular.encoding import Features, encode_features, encode_labels
+from gtpd.tabular.footers import refuse_footer
+from gtpd.tabular.plausibility import check_plausible
+from gtpd.tabular.reading import read_sheet
+from gtpd.tasks.settings import SPLIT_TABLE
+from gtpd.tasks.splits import Rows, split_rows
+
+# More would sharpen no figure by much, and they are scored a hundred times in a run.
+MOST_HELD_OUT = 20_000
+# Amounts are cut into this many bands, which stand in for classes when rows are held out or shared out.
+BANDS = 10
+
+
+@dataclass(frozen=True)
+class Examples:
+    features: Features
+    labels: NDArray[Any]
+    # What of the file is not learnt from.
+    remarks: list[str]
+
+
+@dataclass(frozen=True)
+class LocalDataset:
+    examples: Examples
+    train: Rows
+    held_out: Rows
+    # About how many rows all agents train on together.
+    pooled: int
+
+    def __str__(self) -> str:
+        return "; ".join(
+            [f"{len(self.train):,} to train on, {len(self.held_out):,} held out", *self.examples.remarks]
+        )
+
+
+# Cached, so that agents forked from one launcher share its copy.
+@cache
+def load_examples(path: Path, schema: Schema) -> Examples:
+    whole = read_sheet(path, [schema.label, *schema.features])
+    sheet, size = whole.labelled(schema.label), len(whole.rows)
+    del whole
+    refuse_footer(sheet)
+    features, labels = encode_features(sheet, schema), encode_labels(sheet, schema)
+    remarks = check_plausible(sheet, schema.features | {schema.label: schema.target})
+    if unlabelled := size - len(sheet.rows):
+        remarks.append(f"rows with no label ({unlabelled:,}) are left out")
+    return Examples(features, labels, remarks)
+
+
+def load_local_dataset(plan: Plan, path: Path) -> LocalDataset:
+    schema = plan.task.table()
+    examples = load_examples(path, schema)
+    strata = examples.labels
+    if not schema.classes:
+        strata = strata.argsort(kind="stable").argsort() * BANDS // len(strata)
+    train, held_out = _hold_out(strata, plan.task.holdout, plan.seed)
+    if plan.task.data != SPLIT_TABLE:
+        return LocalDataset(examples, train, held_out, len(train) * plan.agents)
+    shards = split_rows(strata[train].astype(np.uint8), plan.shards, plan.task, plan.seed)
+    return LocalDataset(
+        examples, train if plan.shard is None else train[shards[plan.shard]], held_out, len(train)
+    )
+
+
+def _hold_out(strata: Rows, share: float, seed: int) -> tuple[Rows, Rows]:
+    """The same share of each stratum."""
+    size = len(strata)
+    shuffled = np.random.default_rng([seed, 2]).permutation(size)
+    ordered = shuffled[strata[shuffled].argsort(kind="stable")]
+    count = min(MOST_HELD_OUT, int(share * size))
+    held = np.zeros(size, bool)
+    held[ordered[(2 * np.arange(count) + 1) * size // (2 * max(1, count))]] = True
+    return np.flatnonzero(~held), np.flatnonzero(held)

@@ -1,0 +1,113 @@
+"""A task made by the user's own function, named as "my_task.py:make"."""
+
+import gc
+import os
+import random
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gtpd.config import suggest
+from gtpd.errors import InputError
+from gtpd.plan import Plan
+from gtpd.plugins import parse_factory
+from gtpd.training.task import AgentInfo, Task, blaming
+
+# Each becomes a series in Prometheus and a number in every record.
+MAX_FIGURES = 64
+
+# DataLoader forks its workers. Collecting one of the parent's gRPC objects there could wait for ever on a
+# lock that another thread held at the fork.
+os.register_at_fork(after_in_child=gc.freeze)
+
+
+def factory_task(name: str, plan: Plan, data: Path | None, device: torch.device, first_round: int) -> Task:
+    file, function = parse_factory(name)
+    if not file.is_file():
+        raise InputError(f"{file}: no such file; check the task's path")
+    agent = AgentInfo(plan.index, plan.agents, plan.name, _draw_seed(plan.seed, plan.index), data, device)
+    with blaming(file):
+        makers = {key: value for key, value in vars(_imported(file.resolve())).items() if callable(value)}
+        if function not in makers:
+            raise InputError(
+                f"{file}: has no function named {function}; {suggest(function, [*makers, 'make'])}"
+            )
+        _seed_all(_draw_seed(plan.seed))
+        task = makers[function](agent)
+    if not isinstance(task, Task) or not isinstance(task.model, nn.Module):
+        raise InputError(f"{name}: should return gtpd.Task(model=a_torch_module, batches=..., loss=...)")
+    # From here on agents must differ, in their shuffling and dropout, and a restart must not repeat itself.
+    _seed_all(_draw_seed(plan.seed, plan.index, first_round))
+    return Task(task.model, _Batches(task, file), _loss(task, file), _evaluation(task, file))
+
+
+def _draw_seed(*numbers: int) -> int:
+    return int(np.random.SeedSequence([len(numbers), *numbers]).generate_state(1)[0])
+
+
+def _seed_all(seed: int) -> None:
+    for seed_one in (torch.manual_seed, np.random.seed, random.seed):
+        seed_one(seed)
+
+
+@cache
+def _imported(file: Path) -> ModuleType:
+    """Like a script, it may import its siblings. Under its own name, workers can unpickle its classes."""
+    sys.path.insert(0, str(file.parent))
+    name = f"gtpd_task_{file.stem}" if file.stem in sys.modules else file.stem
+    spec = spec_from_file_location(name, file)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+class _Batches:
+    def __init__(self, task: Task, file: Path) -> None:
+        self._batches, self._file = task.batches, file
+
+    def __iter__(self) -> Iterator[Any]:
+        with blaming(self._file):
+            yield from self._batches
+
+
+def _loss(task: Task, file: Path) -> Callable[[nn.Module, Any], Tensor]:
+    def loss(model: nn.Module, batch: Any) -> Tensor:
+        with blaming(file):
+            value = task.loss(model, batch)
+        if not isinstance(value, Tensor) or value.numel() != 1 or not value.requires_grad:
+            raise InputError(
+                f"{file}: the task's loss should return one number as a tensor that depends on the model; "
+                "take its .mean(), and leave out .item() and .detach()"
+            )
+        return value
+
+    return loss
+
+
+def _evaluation(task: Task, file: Path) -> Callable[[nn.Module], Mapping[str, float]]:
+    def evaluate(model: nn.Module) -> Mapping[str, float]:
+        with blaming(file):
+            figures = task.evaluate(model) if task.evaluate else {}
+        try:
+            numbers = {str(name): float(value) for name, value in figures.items()}
+        except (AttributeError, TypeError, ValueError, RuntimeError):
+            raise InputError(
+                f'{file}: evaluate should return names with one number each, as {{"accuracy": 0.9}}'
+            ) from None
+        if len(numbers) > MAX_FIGURES:
+            raise InputError(
+                f"{file}: the task's evaluate gives {len(numbers)} figures; give at most {MAX_FIGURES}"
+            )
+        return numbers
+
+    return evaluate

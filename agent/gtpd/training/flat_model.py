@@ -1,0 +1,142 @@
+"""A task seen as the rules see it: one flat float32 vector of the trainable parameters, on the CPU.
+
+That vector is the master copy, so a bfloat16 model loses no small step to rounding.
+"""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+from torch.utils._pytree import tree_map
+
+from gtpd.errors import InputError
+from gtpd.limits import MAX_PARAMETERS, MAX_TENSORS
+from gtpd.training.layout import saved_buffers, trainable_size
+from gtpd.training.task import Task, blaming
+
+CPU = torch.device("cpu")
+# Before a buffer's name, where it is kept beside a rule's state.
+BUFFER = "buffer/"
+
+
+class FlatModel:
+    def __init__(self, task: Task, weight_decay: float = 0.0, device: torch.device = CPU) -> None:
+        _check(task.model)
+        self._task = task
+        self._weight_decay = weight_decay
+        self._device = device
+        self._parameters = [p for p in task.model.to(device).parameters() if p.requires_grad]
+        self._sizes = [parameter.numel() for parameter in self._parameters]
+        self._buffer_names = list(saved_buffers(task.model))
+        self._batches = self._endless_batches()
+        self.size = sum(self._sizes)
+        # During a backward pass: each parameter's part of the gradient, and those not yet written.
+        self._parts: list[Tensor] = []
+        self._unfilled: dict[int, Tensor] = {}
+        for position, parameter in enumerate(self._parameters):
+            parameter.grad = None
+            collect = partial(self._collect, position)
+            parameter.register_post_accumulate_grad_hook(collect)  # type: ignore[no-untyped-call]
+
+    def decision(self) -> Tensor:
+        """The parameters as they are: before any other call, the initial ones."""
+        return torch.cat([p.detach().to(CPU, torch.float32).reshape(-1) for p in self._parameters])
+
+    def gradient(self, decision: Tensor) -> tuple[float, Tensor]:
+        """The loss and its gradient on the next batch."""
+        self._load(decision)
+        loss = self._task.loss(self._task.model, next(self._batches))
+        gradient = torch.empty_like(decision)
+        self._unfilled = dict(enumerate(gradient.split_with_sizes(self._sizes)))
+        self._parts = list(self._unfilled.values())
+        # Not autograd.grad, which reentrant activation checkpointing refuses.
+        with blaming("the backward pass of the task's loss"):
+            torch.autograd.backward(loss)
+        for unused in self._unfilled.values():
+            unused.zero_()
+        self._unfilled, self._parts = {}, []
+        if self._weight_decay:
+            gradient.add_(decision, alpha=self._weight_decay)
+        return loss.item(), gradient
+
+    def evaluate(self, decision: Tensor) -> dict[str, float]:
+        if self._task.evaluate is None:
+            return {}
+        self._load(decision)
+        # Each is put back as it was: a frozen BatchNorm layer is meant to stay in eval mode.
+        modes = [(module, module.training) for module in self._task.model.modules()]
+        self._task.model.eval()
+        with torch.no_grad():
+            figures = self._task.evaluate(self._task.model)
+        for module, training in modes:
+            module.training = training
+        return dict(figures)
+
+    def state_dict(self, decision: Tensor) -> dict[str, Tensor]:
+        """Copies, because safetensors refuses tensors that share memory."""
+        self._load(decision)
+        return {name: _copy(tensor) for name, tensor in self._task.model.state_dict().items()}
+
+    def buffers(self) -> dict[str, Tensor]:
+        """Copies, for a checkpoint. Buffers are never sent, so no neighbour can write them."""
+        return {BUFFER + name: _copy(self._task.model.get_buffer(name)) for name in self._buffer_names}
+
+    @torch.no_grad()
+    def restore_buffers(self, saved: Mapping[str, Tensor]) -> None:
+        for name in self._buffer_names:
+            self._task.model.get_buffer(name).copy_(saved[BUFFER + name])
+
+    @torch.no_grad()
+    def _load(self, decision: Tensor) -> None:
+        # Copied, not aliased: a layer may change its weights in place, and a rule's state must not change.
+        for parameter, part in zip(self._parameters, decision.split_with_sizes(self._sizes), strict=True):
+            parameter.copy_(part.view_as(parameter))
+
+    def _collect(self, position: int, parameter: Tensor) -> None:
+        """Takes each tensor's gradient as it comes, so that the model never holds a whole one as well."""
+        if self._parts and parameter.grad is not None:
+            part, found = self._parts[position].view_as(parameter), parameter.grad.to_dense()
+            if self._unfilled.pop(position, None) is None:
+                part.add_(found.to(part.device))
+            else:
+                part.copy_(found)
+            parameter.grad = None
+
+    def _endless_batches(self) -> Iterator[Any]:
+        while True:
+            empty = True
+            for batch in self._task.batches:
+                empty = False
+                yield batch if self._device == CPU else tree_map(self._moved, batch)
+            if empty:
+                raise InputError(
+                    "the task's batches are empty, or could be iterated only once; give this agent some "
+                    "data, in a DataLoader or a list"
+                )
+
+    def _moved(self, value: Any) -> Any:
+        return value.to(self._device) if hasattr(value, "to") else value
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return tensor.to(CPU, copy=True, memory_format=torch.contiguous_format)
+
+
+def _check(model: nn.Module) -> None:
+    """Finds now what would otherwise fail in the first round, or only when the model is saved."""
+    tensors = model.state_dict(keep_vars=True)
+    for name, tensor in tensors.items():
+        if is_lazy(tensor):
+            raise InputError(
+                f"the model's {name} has no shape yet; run the model on one batch in the factory"
+            )
+        if not isinstance(tensor, Tensor) or (tensor.requires_grad and tensor.is_complex()):
+            raise InputError(f"the model's {name} is not a real tensor; store it as one")
+    size = trainable_size(model)
+    if not 0 < size <= MAX_PARAMETERS:
+        raise InputError(f"the model has {size} trainable parameters; use one with 1 to {MAX_PARAMETERS}")
+    if len(tensors) > MAX_TENSORS:
+        raise InputError(f"the model has {len(tensors)} tensors; use one with at most {MAX_TENSORS}")

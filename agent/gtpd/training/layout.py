@@ -1,0 +1,83 @@
+"""What agents must have in common before they average, told tensor by tensor."""
+
+import hashlib
+from typing import Self
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
+
+DIGEST_DIGITS = 16
+
+
+class ModelLayout(BaseModel):
+    """A digest for each tensor, end to end. So a difference is named in our own words, never a peer's."""
+
+    # All in hex.
+    data: str
+    shapes: str
+    values: str
+
+    @classmethod
+    def of(cls, model: nn.Module, data: bytes) -> Self:
+        """Buffers are each agent's own, so their values may differ."""
+        values = (raw_bytes(parameter) for parameter in model.parameters())
+        shapes = (line.encode() for line in describe_tensors(model))
+        return cls(
+            data=data.hex(), shapes="".join(map(_digest, shapes)), values="".join(map(_digest, values))
+        )
+
+    def difference(self, other: "ModelLayout", tensors: list[str]) -> str:
+        """The first way in which `other` departs from this, and the fix; empty if there is none."""
+        if self.data != other.data:
+            return "the kind of data or its columns differ; use the same task and schema"
+        if (position := _first_change(self.shapes, other.shapes)) is not None:
+            if position >= len(tensors):
+                return f"there are further tensors after {tensors[-1]}; build the same model"
+            return f"{tensors[position]} is missing, or has another shape or type; build the same model"
+        if (position := _first_change(self.values, other.values)) is not None:
+            return (
+                f"{tensors[min(position, len(tensors) - 1)]} starts from other values; build the model "
+                "before drawing or seeding anything at random, with the same torch and pretrained weights"
+            )
+        return ""
+
+
+def describe_tensors(model: nn.Module) -> list[str]:
+    kinds = [
+        *(
+            ("parameter" if p.requires_grad else "frozen parameter", n, p)
+            for n, p in model.named_parameters()
+        ),
+        *(("buffer", name, buffer) for name, buffer in saved_buffers(model).items()),
+    ]
+    return [
+        f"{kind} {name} ({str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)})"
+        for kind, name, tensor in kinds
+    ]
+
+
+def trainable_size(model: nn.Module) -> int:
+    """The length of one channel of a frame."""
+    return sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
+
+
+def saved_buffers(model: nn.Module) -> dict[str, Tensor]:
+    saved = model.state_dict()
+    return {name: buffer for name, buffer in model.named_buffers() if name in saved}
+
+
+def raw_bytes(tensor: Tensor) -> memoryview:
+    """Of any type, also those that numpy lacks."""
+    return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
+
+
+def _digest(content: bytes | memoryview) -> str:
+    return hashlib.sha256(content).hexdigest()[:DIGEST_DIGITS]
+
+
+def _first_change(ours: str, theirs: str) -> int | None:
+    if ours == theirs:
+        return None
+    pairs = enumerate(zip(ours, theirs, strict=False))
+    return next((at for at, (a, b) in pairs if a != b), min(len(ours), len(theirs))) // DIGEST_DIGITS

@@ -1,0 +1,108 @@
+"""All the attackers of a simulation. They see every honest frame and gradient before they answer."""
+
+import torch
+from torch import Tensor
+
+from gtpd.aggregators.arrays import squares
+from gtpd.limits import MAX_FRAME_NORM
+from gtpd.rules.rule import Channel, Step
+from gtpd_lab.attacks.attack import Attack, Insider, attack_class, forged_by
+from gtpd_lab.attacks.labels import Relabel, train_lure
+from gtpd_lab.attacks.view import GRADIENT_RETENTION, Secrets, View
+from gtpd_lab.simulation.wiring import Wiring
+from gtpd_orchestrator.federation import Federation
+
+
+def insiders_of(federation: Federation) -> list[int]:
+    attackers = federation.attackers
+    return [agent for agent, group in attackers.items() if issubclass(attack_class(group.attack), Insider)]
+
+
+def sound(frames: Tensor) -> Tensor:
+    """Which frames (..., C, d) a daemon would accept: those that are finite and small enough to measure."""
+    return torch.as_tensor(squares(frames)).sum(dim=-1) <= MAX_FRAME_NORM**2
+
+
+class Coalition:
+    def __init__(self, wiring: Wiring) -> None:
+        self._wiring = wiring
+        federation = wiring.federation
+        self._groups = federation.run.byzantine
+        self._attacks = {
+            number: attack_class(self._groups[number].attack)(self._groups[number].strength)
+            for number in sorted(set(federation.groups.values()))
+        }
+        lured = any(attack.needs_lure for attack in self._attacks.values())
+        first = wiring.plans[0]
+        self._lure = (
+            train_lure(first, federation.run.sources(first.index)).to(wiring.device) if lured else None
+        )
+        self._forgers = {n: attack for n, attack in self._attacks.items() if isinstance(attack, Attack)}
+        self._attackers = wiring.byzantine[: wiring.honest].sum(dim=1)
+        most = max(1, int(self._attackers.max()))
+        self._layers = {n: most if attack.tells_apart else 1 for n, attack in self._forgers.items()}
+        self._gradients = self._gradient = torch.zeros(0)
+
+    def sender(self, receiver: int, agent: int) -> int:
+        """Where the frame from `agent` to `receiver` is, in the `layers` laid end to end."""
+        rows = self._wiring.rows
+        if agent in rows:
+            return rows[agent]
+        federation = self._wiring.federation
+        number = federation.groups[agent]
+        rank = sum(other < agent for other in federation.graph[receiver] if other in federation.groups)
+        before = sum(layers for earlier, layers in self._layers.items() if earlier < number)
+        return len(rows) * (1 + before + rank % self._layers[number]) + rows[receiver]
+
+    def relabellings(self, round: int) -> dict[int, Relabel]:
+        insiders = self._insiders(round).items()
+        return {row: insider.relabel for row, insider in insiders if insider.relabels()}
+
+    def poison(self, gradients: Tensor, step: Step) -> None:
+        """Notes the honest rows of `gradients` (A, d), and rewrites the insiders' rows in place."""
+        if not self._attacks:
+            return
+        honest = gradients[: self._wiring.honest]
+        self._gradients = (
+            self._gradients.lerp_(honest, 1 - GRADIENT_RETENTION) if step.round > 1 else honest.clone()
+        )
+        self._gradient = self._gradients.mean(dim=0)
+        for row, insider in self._insiders(step.round).items():
+            false = insider.poison(self._view(honest.new_zeros(0), (), step), gradients[row])
+            # An insider that diverged would stop its own rule, and with it the whole simulation.
+            gradients[row] = false.nan_to_num().clamp(-MAX_FRAME_NORM, MAX_FRAME_NORM)
+
+    def layers(self, published: Tensor, channels: tuple[Channel, ...], step: Step) -> list[Tensor]:
+        """The published frames (A, C, d), then layers of the same shape with what the forgers tell each
+        agent. NaN stands for a frame that is not sent. What is told to many is not copied."""
+        layers, honest = [published], self._wiring.honest
+        if not self._forgers:
+            return layers
+        view = self._view(published[:honest], channels, step)
+        for number, count in self._layers.items():
+            forged = self._forge(number, view).expand(count, *view.honest.shape)
+            if insiders := len(published) - honest:
+                # Accomplices are told nothing harmful.
+                forged = torch.cat([forged, view.mean.expand(count, insiders, -1, -1)], dim=1)
+            layers += forged.unbind()
+        return layers
+
+    def _forge(self, number: int, view: View) -> Tensor:
+        attack = self._forgers[number]
+        if view.step.round < self._groups[number].start_round:
+            return view.mean
+        return forged_by(attack, view) if attack.speaks else view.honest.new_full((), torch.nan)
+
+    def _insiders(self, round: int) -> dict[int, Insider]:
+        """Those that have started, by row."""
+        return {
+            self._wiring.rows[agent]: attack
+            for agent, number in self._wiring.federation.groups.items()
+            if isinstance(attack := self._attacks[number], Insider)
+            and round >= self._groups[number].start_round
+        }
+
+    def _view(self, honest: Tensor, channels: tuple[Channel, ...], step: Step) -> View:
+        secrets = Secrets(self._wiring.adjacency, self._attackers, self._gradients)
+        seed = self._wiring.federation.run.seed
+        return View(honest, channels, self._gradient, step, self._lure, secrets, seed)

@@ -1,0 +1,56 @@
+"""The `server` rule: one shared model, every agent heard, and no graph."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gtpd.rules.rule import Step, Verdict
+from gtpd.rules.server import Server
+from gtpd.rules.settings import ServerSettings
+from gtpd.state.history import Pace, Record
+from gtpd.state.records import CountSketch, RecordBuilder
+from gtpd_lab.simulation.coalition import Coalition, sound
+from gtpd_lab.simulation.wiring import Wiring
+
+
+class ServerSimulation:
+    def __init__(
+        self, settings: ServerSettings, wiring: Wiring, coalition: Coalition, initial: Tensor
+    ) -> None:
+        federation, rows = wiring.federation, len(wiring.plans)
+        honest = federation.honest
+        attackers = [agent for agent in federation.attackers if agent not in wiring.removed]
+        # An attack that tailors its frames to each victim has only the server to tell, so each attacker
+        # sends the frame meant for a different honest agent.
+        receivers = {agent: honest[n % len(honest)] for n, agent in enumerate(attackers)}
+        workers = sorted((*honest, *attackers))
+        self._senders = [divmod(coalition.sender(receivers.get(n, n), n), rows) for n in workers]
+        self._server = Server(settings, len(workers), len(attackers))
+        self._coalition = coalition
+        self._random = np.random.default_rng([federation.run.seed, 1])
+        self._momentum = initial.new_zeros(rows, len(initial))
+        self._tally = RecordBuilder([()] * rows, CountSketch(len(initial), federation.run.seed))
+        no_edges = initial.new_zeros(rows, 0, dtype=torch.bool)
+        no_figures = no_edges.double().unsqueeze(-1)
+        self.decisions, no_correction = initial.expand(rows, -1), torch.zeros_like(initial).expand(rows, -1)
+        self._verdict = Verdict(no_edges, no_figures, no_edges.double(), no_edges, no_figures, no_correction)
+
+    @property
+    def points(self) -> Tensor:
+        return self.decisions
+
+    def advance(self, gradients: Tensor, losses: Tensor, step: Step) -> None:
+        self._momentum = self._server.absorb(self._momentum, gradients, step)
+        layers = self._coalition.layers(self._momentum.unsqueeze(1), ("tracker",), step)
+        vectors = torch.cat([layers[layer][row] for layer, row in self._senders])
+        # One value is enough for the server to leave a row out.
+        vectors[:, 0].masked_fill_(~sound(vectors.unsqueeze(1)), torch.nan)
+        coins = torch.from_numpy(self._random.random(len(vectors)))
+        decision = self._server.step(self.decisions[0], vectors, step, coins)
+        self.decisions = decision.expand_as(self.decisions)
+        self._tally.add(self._verdict, losses.tolist())
+
+    def close(self, round: int, metrics: Sequence[Mapping[str, float]], pace: Pace) -> list[Record]:
+        return self._tally.close(round, self.decisions, self._verdict, metrics, pace)
