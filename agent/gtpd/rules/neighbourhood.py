@@ -20,13 +20,17 @@ class Spread(NamedTuple):
 
 
 class Neighbourhood:
-    def __init__(self, present: NDArray[np.bool_], planned: NDArray[np.bool_]) -> None:
+    def __init__(
+        self, present: NDArray[np.bool_], planned: NDArray[np.bool_], *, judges_itself: bool = False
+    ) -> None:
+        """With `judges_itself`, slot 0 is a member like any other: it may be a liar, and is reported too."""
         agents, slots = present.shape
         self._members = np.ones((agents, 1, slots + 1), bool)
         self._members[:, 0, 1:] = present
         self._pairs = self._members[..., None] & self._members[..., None, :]
         # From the plan, never from who is heard: otherwise silence would hand the majority to the liars.
-        liars = np.maximum(planned.sum(axis=-1) - 1, 0) // 2
+        liars = np.maximum(planned.sum(axis=-1) + judges_itself - 1, 0) // 2
+        self._judged = slice(0 if judges_itself else 1, None)
         self.liars = liars.reshape(-1, 1, 1)
         self._place_of_scale = (np.arange(agents), slice(None), slots - liars, None)
 
@@ -49,7 +53,7 @@ class Neighbourhood:
             distances = np.sqrt(np.maximum(squares - halves - halves, 0) * self._members)
             if merging:
                 crowds = self._crowds(gram - halves[..., None] - halves[..., None, :], distances)
-        return Spread(distances[..., 1:], self._scale(distances), crowds[..., 1:])
+        return Spread(distances[..., self._judged], self._scale(distances), crowds[..., self._judged])
 
     def _scale(self, lengths: Small) -> Small:
         """Absent slots hold 0."""

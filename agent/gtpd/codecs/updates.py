@@ -1,0 +1,116 @@
+"""An agent's update as bytes: every value for a small model, and the largest tenth for a large one.
+
+Every agent adds the same bytes to its model and must get the same bits. So validity is decided on integers,
+sums are elementwise, and no value is small enough to become a denormal, which some processes flush to zero.
+"""
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gtpd.limits import MAX_FRAME_NORM
+
+Vector = NDArray[np.float32]
+
+# Below this, a frame's signatures and headers outweigh what compression would save.
+MOST_DENSE = 8192
+# A sketched distance is off by about 1 / √(2k), which is 1%.
+SKETCH_SIZE = 4096
+# Anything smaller stays in the residual. Times a weight, it is still far from a denormal.
+LEAST_VALUE = 2.0**-60
+# Without their signs, floats are ordered as their bits are, with infinity and NaN last.
+MAGNITUDE, INFINITY = 0x7FFFFFFF, 0x7F800000
+LEAST_BITS = int(np.float32(LEAST_VALUE).view(np.int32))
+# Values at a time, so that temporaries stay in the cache.
+BLOCK = 1 << 15
+
+
+class UpdateCodec(ABC):
+    max_bytes: int
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        # A norm would depend on the order of its sum. This bounds it, and is exact.
+        self._most_bits = int(np.float32(MAX_FRAME_NORM / math.sqrt(size)).view(np.int32))
+
+    @abstractmethod
+    def encode(self, residual: Vector) -> bytes:
+        """Takes what it sends out of `residual`. If that is not finite, neither is the update."""
+
+    @abstractmethod
+    def fault(self, data: bytes) -> str | None:
+        """None for a valid update, else "malformed", "non-finite" or "too-large"."""
+
+    @abstractmethod
+    def add(self, data: bytes, weight: float, out: Vector) -> None:
+        """out += weight × update, with the same bits on every processor."""
+
+    @abstractmethod
+    def sketch(self, data: bytes, key: int) -> Vector:
+        """A linear map of the update that keeps products, unless the sender knows the key."""
+
+    def _fault_in(self, magnitudes: NDArray[np.int32]) -> str | None:
+        largest = int(magnitudes.max())
+        if largest >= INFINITY:
+            return "non-finite"
+        if largest > self._most_bits:
+            return "too-large"
+        return "malformed" if ((magnitudes < LEAST_BITS) & (magnitudes != 0)).any() else None
+
+    def _check(self, vector: Vector) -> None:
+        if vector.shape != (self.size,) or vector.dtype != np.float32 or not vector.flags.c_contiguous:
+            raise ValueError(f"expected {self.size} contiguous float32 values")
+
+
+class DenseUpdates(UpdateCodec):
+    """Little-endian float32."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self.max_bytes = 4 * size
+
+    def encode(self, residual: Vector) -> bytes:
+        self._check(residual)
+        sent = residual.view(np.int32) & MAGNITUDE >= LEAST_BITS
+        data = np.where(sent, residual, 0).astype("<f4", copy=False).tobytes()
+        residual[sent] = 0
+        return data
+
+    def fault(self, data: bytes) -> str | None:
+        if len(data) != self.max_bytes:
+            return "malformed"
+        return self._fault_in(np.frombuffer(data, "<i4") & MAGNITUDE)
+
+    def add(self, data: bytes, weight: float, out: Vector) -> None:
+        self._check(out)
+        values = np.frombuffer(data, "<f4", self.size)
+        for start in range(0, self.size, BLOCK):
+            out[start : start + BLOCK] += np.float32(weight) * values[start : start + BLOCK]
+
+    def sketch(self, data: bytes, key: int) -> Vector:
+        values = np.frombuffer(data, "<f4", self.size)
+        if self.size <= MOST_DENSE:
+            return values.copy()
+        # A count sketch in which each row of values takes its own signs, and is rotated by its own amount.
+        random = np.random.default_rng(key % 2**64)
+        wrapped = np.zeros(2 * SKETCH_SIZE, np.float32)
+        signs = random.integers(2, size=BLOCK + SKETCH_SIZE).astype(np.float32) * 2 - 1
+        starts = range(0, self.size, SKETCH_SIZE)
+        draws = random.integers((BLOCK, SKETCH_SIZE), size=(len(starts), 2)).tolist()
+        for start, (first_sign, turn) in zip(starts, draws, strict=True):
+            row = values[start : start + SKETCH_SIZE]
+            wrapped[turn : turn + len(row)] += row * signs[first_sign : first_sign + len(row)]
+        return wrapped[:SKETCH_SIZE] + wrapped[SKETCH_SIZE:]
+
+
+def update_codec(size: int, compression: str) -> UpdateCodec:
+    if compression not in ("auto", "none", "sparse"):
+        raise ValueError(f"updates have no compression called {compression!r}")
+    if compression == "none" or (compression == "auto" and size <= MOST_DENSE):
+        return DenseUpdates(size)
+    # numba is slow to import and large, and a small model has no use for it.
+    from gtpd.codecs.sparse import SparseUpdates
+
+    return SparseUpdates(size)
