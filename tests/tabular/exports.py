@@ -5,7 +5,7 @@ import csv
 import numpy as np
 
 from gtpd.schema import Schema
-from gtpd.tabular.dataset import load_examples
+from gtpd.tabular.dataset import load_table
 from gtpd.tabular.drafting import Choices, draft_schema
 
 HEADER = ["id", "age", "cost", "ward", "outcome"]
@@ -51,5 +51,5 @@ def schema_of(*paths, **options):
 
 def seen(path, schema):
     """What a model is given: the inputs, with the label last."""
-    examples = load_examples(path, schema)
+    examples = load_table(path, schema)
     return np.column_stack([examples.features.inputs(np.arange(len(examples.labels))), examples.labels])

@@ -9,7 +9,7 @@ from sklearn.metrics import r2_score, recall_score, roc_auc_score, root_mean_squ
 from gtpd.errors import InputError
 from gtpd.loading import load_task
 from gtpd.tabular.dataset import load_local_dataset
-from gtpd.tabular.metrics import amount_figures, class_figures
+from gtpd.tabular.models import classification_metrics, regression_metrics
 from gtpd.tasks.settings import Sources
 from gtpd.training.flat_model import FlatModel
 from gtpd_lab.drafts import with_columns
@@ -55,20 +55,20 @@ HARD = {
 @pytest.mark.heavy
 @pytest.mark.parametrize("kind", HARD)
 def test_the_default_step_suits_awkward_columns(tmp_path, kind):
-    assert np.median([figures["r2"] for figures in final(federation(tmp_path, *linear(HARD[kind]())))]) > 0.9
+    assert np.median([metrics["r2"] for metrics in final(federation(tmp_path, *linear(HARD[kind]())))]) > 0.9
 
 
 @pytest.mark.heavy
 def test_a_table_wider_than_it_is_long_does_not_diverge(tmp_path):
-    for figures in final(federation(tmp_path, *linear(normal(300, 600)), "rounds=40", "task.batch_size=8")):
-        assert figures["rmse"] < 1.5 * figures["baseline_rmse"]
+    for metrics in final(federation(tmp_path, *linear(normal(300, 600)), "rounds=40", "task.batch_size=8")):
+        assert metrics["rmse"] < 1.5 * metrics["baseline_rmse"]
 
 
 def test_a_liar_cannot_hold_sites_with_unlike_labels_at_the_start(tmp_path):
     inputs, labels = linear(normal(1000, 1) + 0.3 * normal(1000, 5, seed=2))
     order = np.argsort(labels + 20 * normal(1000, seed=3))
     run = federation(tmp_path, inputs[order], labels[order], "rounds=200", "byzantine.agents=[2]")
-    assert max(figures["rmse"] for figures in final(run)) < 0.2 * labels.std()
+    assert max(metrics["rmse"] for metrics in final(run)) < 0.2 * labels.std()
 
 
 def test_a_site_that_lacks_a_class_gets_a_model_that_knows_it(tmp_path):
@@ -82,29 +82,29 @@ def test_a_site_that_lacks_a_class_gets_a_model_that_knows_it(tmp_path):
     assert own["baseline_accuracy"] == pytest.approx((labels[:200] == 0).mean(), abs=0.03)
 
     elsewhere = load_task(run.plan(1), run.run.sources(1)).task
-    figures = FlatModel(elsewhere).evaluate(result.decisions[0])
+    metrics = FlatModel(elsewhere).evaluate(result.decisions[0])
     rows = 200 + load_local_dataset(run.plan(1), tmp_path / "1.npz").held_out
     pooled = LogisticRegression().fit(inputs[:800], labels[:800]).score(inputs[rows], labels[rows])
-    assert figures["recall/2"] >= 0.75
-    assert figures["accuracy"] >= pooled - 1.01 / len(rows)
+    assert metrics["recall/2"] >= 0.75
+    assert metrics["accuracy"] >= pooled - 1.01 / len(rows)
 
 
 def test_alone_is_what_a_site_s_own_rows_give(tmp_path):
     inputs, labels = linear(normal(150, 30))
     run = federation(tmp_path, inputs, labels)
-    figures, holding = final(run)[0], load_local_dataset(run.plan(0), tmp_path / "0.npz")
-    own = Ridge().fit(inputs[holding.train], labels[holding.train])
-    error = root_mean_squared_error(labels[holding.held_out], own.predict(inputs[holding.held_out]))
-    assert figures["alone_rmse"] == pytest.approx(error, rel=0.2)
-    assert figures["rmse"] < error / 2
+    metrics, dataset = final(run)[0], load_local_dataset(run.plan(0), tmp_path / "0.npz")
+    own = Ridge().fit(inputs[dataset.train], labels[dataset.train])
+    error = root_mean_squared_error(labels[dataset.held_out], own.predict(inputs[dataset.held_out]))
+    assert metrics["alone_rmse"] == pytest.approx(error, rel=0.2)
+    assert metrics["rmse"] < error / 2
 
 
 def test_one_table_is_shared_out_whole_and_nobody_trains_on_held_out_rows(tmp_path):
     run = federation(tmp_path, normal(200, 2), np.arange(200) % 4 == 0, data="all.npz")
-    holdings = [load_local_dataset(run.plan(agent), tmp_path / "all.npz") for agent in run.graph]
-    parts = [holdings[0].held_out, *(holding.train for holding in holdings)]
+    datasets = [load_local_dataset(run.plan(agent), tmp_path / "all.npz") for agent in run.graph]
+    parts = [datasets[0].held_out, *(dataset.train for dataset in datasets)]
     assert sorted(np.concatenate(parts)) == list(range(200))
-    assert holdings[3].examples.labels[holdings[3].held_out].tolist().count(1) == 10
+    assert datasets[3].table.labels[datasets[3].held_out].tolist().count(1) == 10
 
 
 def test_a_restart_computes_the_gradient_that_it_would_have(tmp_path):
@@ -118,14 +118,14 @@ def test_a_restart_computes_the_gradient_that_it_would_have(tmp_path):
         load_task(run.plan(0), Sources())
 
 
-def test_figures_agree_with_scikit_learn():
+def test_metrics_agree_with_scikit_learn():
     scores, labels = normal(300, 3).round(1), np.random.default_rng(1).integers(3, size=300)
-    chances = torch.tensor(scores + np.eye(3)[labels]).softmax(dim=1).numpy().round(12)
-    figures = class_figures(np.log(chances), labels, "abc")
-    assert figures["auroc"] == pytest.approx(roc_auc_score(labels, chances, multi_class="ovr"))
-    recalls = [figures[f"recall/{name}"] for name in "abc"]
-    assert recalls == pytest.approx(recall_score(labels, chances.argmax(axis=1), average=None))
-    assert amount_figures(scores[:, 0], scores.sum(axis=1), 2.0)["r2"] == pytest.approx(
+    probabilities = torch.tensor(scores + np.eye(3)[labels]).softmax(dim=1).numpy().round(12)
+    metrics = classification_metrics(np.log(probabilities), labels, "abc")
+    assert metrics["auroc"] == pytest.approx(roc_auc_score(labels, probabilities, multi_class="ovr"))
+    recalls = [metrics[f"recall/{name}"] for name in "abc"]
+    assert recalls == pytest.approx(recall_score(labels, probabilities.argmax(axis=1), average=None))
+    assert regression_metrics(scores[:, 0], scores.sum(axis=1), 2.0)["r2"] == pytest.approx(
         r2_score(scores.sum(axis=1), scores[:, 0])
     )
 

@@ -48,7 +48,7 @@ def test_classes_come_with_probabilities_and_formulas_stay_text(tmp_path):
     ]
 
 
-def test_amounts_come_in_the_label_s_own_unit(tmp_path):
+def test_regression_predictions_come_in_the_label_s_own_unit(tmp_path):
     folder = model(tmp_path, {"type": "number", "centre": 100, "scale": 500}, [[0.1]])
     path = save(tmp_path / "new.csv", [["dose"], [14], [0]])
     assert printed(folder, path) == [["prediction"], ["200.0"], ["-150.0"]]

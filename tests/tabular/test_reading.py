@@ -96,7 +96,7 @@ def test_what_cannot_be_read_is_named(tmp_path, schema, message):
     assert message in str(error.value)
 
 
-def test_deltas_count_as_the_centre_and_are_flagged_if_the_draft_had_some(tmp_path, schema):
+def test_missing_values_count_as_the_centre_and_are_flagged_if_the_draft_had_some(tmp_path, schema):
     path = save_text(tmp_path, CLEAN.replace("P0,30,1000.0,North", "P0,N/A,1000.0,"))
     assert seen(path, schema)[0, [0, 2, 3]].tolist() == [0, 0, 0]
     assert seen(path, schema_of(path))[:2, 1].tolist() == [1, 0]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gtpd.errors import InputError
-from gtpd.tabular.dataset import load_examples
+from gtpd.tabular.dataset import load_table
 from gtpd.tabular.wording import as_toml
 from gtpd_orchestrator.federation import lay_out
 from gtpd_orchestrator.manifest import load_or_create
@@ -53,8 +53,7 @@ def test_a_value_that_one_row_has_is_not_revealed_and_others_may_have_more(tmp_p
     elsewhere = table(tmp_path, "u.csv", job=["pilot", "Nurse", "cook"] * 20)
     assert seen(elsewhere, schema_of(path))[:3, :2].tolist() == [[0, 0], [0, 1], [1, 0]]
     assert (
-        "(20) count as missing, such as 'pilot' in row 2"
-        in load_examples(elsewhere, schema_of(path)).remarks[0]
+        "(20) count as missing, such as 'pilot' in row 2" in load_table(elsewhere, schema_of(path)).remarks[0]
     )
     with pytest.raises(InputError, match="'job' has none of the shared values"):
         seen(table(tmp_path, "v.csv", job=["N", "C"] * 30), schema_of(path))

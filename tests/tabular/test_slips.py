@@ -8,7 +8,7 @@ from sklearn import datasets
 
 from gtpd.errors import InputError
 from gtpd.schema import Number
-from gtpd.tabular.dataset import load_examples
+from gtpd.tabular.dataset import load_table
 from gtpd.tabular.reading import read_sheet
 from gtpd.tabular.wording import as_toml
 from tests.tabular.exports import drafted, save, save_columns, save_text, schema_of, seen
@@ -68,7 +68,7 @@ def test_well_known_tables_need_no_options(tmp_path, name):
     np.savez(tmp_path / "t.npz", x=x, outcome=y)
     schema = schema_of(tmp_path / "t.npz")
     assert not schema.ignored
-    assert not load_examples(tmp_path / "t.npz", schema).remarks
+    assert not load_table(tmp_path / "t.npz", schema).remarks
 
 
 @pytest.mark.parametrize("slip", ["yse", "ye", "noo", "Y", "0"])
@@ -152,4 +152,4 @@ def test_a_row_of_sums_or_averages_is_no_case(tmp_path, footer):
 
 def test_a_column_that_is_empty_at_one_site_is_remarked_on(tmp_path):
     empty = table(tmp_path, "u.csv", bp=[""] * ROWS)
-    assert "'bp' is empty" in load_examples(empty, schema_of(table(tmp_path), empty)).remarks[0]
+    assert "'bp' is empty" in load_table(empty, schema_of(table(tmp_path), empty)).remarks[0]

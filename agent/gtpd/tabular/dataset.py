@@ -17,23 +17,23 @@ from gtpd.tabular.reading import read_sheet
 from gtpd.tasks.settings import SPLIT_TABLE
 from gtpd.tasks.splits import Rows, split_rows
 
-# More would sharpen no figure by much, and they are scored a hundred times in a run.
+# More would barely improve any estimate, and they are evaluated a hundred times in a run.
 MOST_HELD_OUT = 20_000
-# Amounts are cut into this many bands, which stand in for classes when rows are held out or shared out.
-BANDS = 10
+# A regression label is cut into this many quantile bins, to stratify the hold-out and the split.
+LABEL_BINS = 10
 
 
 @dataclass(frozen=True)
-class Examples:
+class EncodedTable:
     features: Features
     labels: NDArray[Any]
-    # What of the file is not learnt from.
+    # Notes on the parts of the file that are not used.
     remarks: list[str]
 
 
 @dataclass(frozen=True)
 class LocalDataset:
-    examples: Examples
+    table: EncodedTable
     train: Rows
     held_out: Rows
     # About how many rows all agents train on together.
@@ -41,13 +41,13 @@ class LocalDataset:
 
     def __str__(self) -> str:
         return "; ".join(
-            [f"{len(self.train):,} to train on, {len(self.held_out):,} held out", *self.examples.remarks]
+            [f"{len(self.train):,} to train on, {len(self.held_out):,} held out", *self.table.remarks]
         )
 
 
 # Cached, so that agents forked from one launcher share its copy.
 @cache
-def load_examples(path: Path, schema: Schema) -> Examples:
+def load_table(path: Path, schema: Schema) -> EncodedTable:
     whole = read_sheet(path, [schema.label, *schema.features])
     sheet, size = whole.labelled(schema.label), len(whole.rows)
     del whole
@@ -56,21 +56,21 @@ def load_examples(path: Path, schema: Schema) -> Examples:
     remarks = check_plausible(sheet, schema.features | {schema.label: schema.target})
     if unlabelled := size - len(sheet.rows):
         remarks.append(f"rows with no label ({unlabelled:,}) are left out")
-    return Examples(features, labels, remarks)
+    return EncodedTable(features, labels, remarks)
 
 
 def load_local_dataset(plan: Plan, path: Path) -> LocalDataset:
     schema = plan.task.table()
-    examples = load_examples(path, schema)
-    strata = examples.labels
+    table = load_table(path, schema)
+    strata = table.labels
     if not schema.classes:
-        strata = strata.argsort(kind="stable").argsort() * BANDS // len(strata)
+        strata = strata.argsort(kind="stable").argsort() * LABEL_BINS // len(strata)
     train, held_out = _hold_out(strata, plan.task.holdout, plan.seed)
     if plan.task.data != SPLIT_TABLE:
-        return LocalDataset(examples, train, held_out, len(train) * plan.agents)
+        return LocalDataset(table, train, held_out, len(train) * plan.agents)
     shards = split_rows(strata[train].astype(np.uint8), plan.shards, plan.task, plan.seed)
     return LocalDataset(
-        examples, train if plan.shard is None else train[shards[plan.shard]], held_out, len(train)
+        table, train if plan.shard is None else train[shards[plan.shard]], held_out, len(train)
     )
 
 

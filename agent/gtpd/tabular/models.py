@@ -1,27 +1,76 @@
-"""The built-in models, on a table's inputs."""
+"""The built-in models on a table's inputs, and their metrics, which are NaN where undefined."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
+from statistics import fmean
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from gtpd.schema import Schema
+from gtpd.state.history import RECALL
 from gtpd.tabular.encoding import Features
+from gtpd.tabular.sheet import Reals
 from gtpd.tasks.models import make_model
 from gtpd.tasks.splits import Rows
 
-# Inputs spread out at a time.
+# The most input values, after one-hot encoding, in one batch.
 BATCH_INPUTS = 1 << 20
 
 
 def table_model(name: str, schema: Schema) -> nn.Sequential:
-    """A row is to them an image that is one pixel high."""
+    """The models take images, so a row is an image one pixel high."""
     return make_model(name, 1, schema.inputs, schema.outputs)
 
 
-def answer(model: nn.Module, features: Features, rows: Rows) -> Iterator[Tensor]:
+def model_outputs(model: nn.Module, features: Features, rows: Rows) -> Iterator[Tensor]:
     """The model's outputs for these rows, a batch at a time."""
     device, size = next(model.parameters()).device, min(10_000, BATCH_INPUTS // features.width)
     for first in range(0, len(rows), size):
         inputs = torch.from_numpy(features.inputs(rows[first : first + size]))
         yield model(inputs.to(device)).detach().cpu().double()
+
+
+Labels = NDArray[np.int64]
+
+
+def auroc(scores: Reals, positive: NDArray[np.bool_]) -> float:
+    """The probability that a positive row scores above a negative one; a tie counts as half.
+
+    Importing sklearn.metrics would cost each agent 0.7 s and 70 MB, and it raises on a diverged model's NaN.
+    """
+    negatives, positives = np.sort(scores[~positive]), scores[positive]
+    if not len(negatives) or not len(positives):
+        return math.nan
+    below = np.searchsorted(negatives, positives, "left") + np.searchsorted(negatives, positives, "right")
+    return float(below.sum() / (2 * len(negatives) * len(positives)))
+
+
+def classification_metrics(
+    log_probabilities: Reals, labels: Labels, classes: Sequence[str]
+) -> dict[str, float]:
+    right = log_probabilities.argmax(axis=1) == labels
+    members = [labels == label for label in range(len(classes))]
+    areas = [area for area in map(auroc, log_probabilities.T, members) if not math.isnan(area)]
+    return {
+        "accuracy": float(right.mean()),
+        "auroc": fmean(areas) if areas else math.nan,
+        "test_loss": -float(log_probabilities[np.arange(len(labels)), labels].mean()),
+        **{
+            RECALL + name: float(right[rows].mean()) if rows.any() else math.nan
+            for name, rows in zip(classes, members, strict=True)
+        },
+    }
+
+
+def regression_metrics(predictions: Reals, labels: Reals, scale: float) -> dict[str, float]:
+    """Takes standardised values; `scale` converts the errors back to the label's own unit."""
+    errors, variance = predictions - labels, float(labels.var())
+    square = float(np.square(errors).mean())
+    return {
+        "r2": 1 - square / variance if variance else math.nan,
+        "rmse": scale * math.sqrt(square),
+        "mae": scale * float(np.abs(errors).mean()),
+    }

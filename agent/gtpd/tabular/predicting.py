@@ -31,21 +31,21 @@ def predictions(folder: Path, path: Path) -> Iterator[list[object]]:
         print(f"note: {path}: {remark}", file=sys.stderr)
     copied = {name: sheet.column(name) for name in schema.ignored if name_key(name) in sheet.columns}
     model = _load_model(folder, card, schema)
-    from gtpd.tabular.models import answer
+    from gtpd.tabular.models import model_outputs
 
     yield [*copied, "prediction", *(f"probability_{name}" for name in schema.classes)]
     names = zip(
         range(len(features)), *(map(c.words.__getitem__, c.codes) for c in copied.values()), strict=True
     )
-    for outputs in answer(model, features, np.arange(len(features))):
+    for outputs in model_outputs(model, features, np.arange(len(features))):
         if isinstance(target := schema.target, Number):
-            # To a hundred-thousandth of the labels' spread, which float32 can vouch for.
+            # To a hundred-thousandth of the labels' spread, the precision of float32.
             digits = 5 - math.floor(math.log10(target.scale))
             rows = (outputs * target.scale + target.centre).round(decimals=digits).tolist()
         else:
-            chances = outputs.softmax(dim=1).round(decimals=6).tolist()
+            probabilities = outputs.softmax(dim=1).round(decimals=6).tolist()
             best = (schema.classes[label] for label in outputs.argmax(dim=1).tolist())
-            rows = [[name, *row] for name, row in zip(best, chances, strict=True)]
+            rows = [[name, *row] for name, row in zip(best, probabilities, strict=True)]
         for row, (_, *cells) in zip(rows, names, strict=False):
             yield [*cells, *row]
 
@@ -77,7 +77,7 @@ def _pixels(card: ModelCard) -> Schema:
 
 
 def _load_model(folder: Path, card: ModelCard, schema: Schema) -> "nn.Module":
-    # Only now, so that a slip in the file does not wait for torch.
+    # Only now, so that an error in the file does not wait for torch.
     from safetensors import SafetensorError
     from safetensors.torch import load_file
     from torch import nn

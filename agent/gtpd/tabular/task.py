@@ -1,4 +1,4 @@
-"""One agent's task on a table."""
+"""One agent's task on a table: its model, loss, preconditioner and evaluation."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -14,23 +14,59 @@ from gtpd.schema import Classes
 from gtpd.state.history import ALONE, BASELINE, HELD_OUT
 from gtpd.state.model import ModelCard
 from gtpd.tabular.dataset import LocalDataset
-from gtpd.tabular.metrics import amount_figures, class_figures
-from gtpd.tabular.models import answer, table_model
-from gtpd.tabular.preconditioner import SAMPLE_ROWS, Preconditioner
+from gtpd.tabular.models import classification_metrics, model_outputs, regression_metrics, table_model
 from gtpd.tasks.settings import TABLE
 from gtpd.training.builtin import Batch, draw_rows, share_offsets
 from gtpd.training.flat_model import FlatModel
 from gtpd.training.task import Task
 
-# Cross-entropy curves at most half as much as the squared error does, and far less once it is learning.
-STEEPEST_FOR_CLASSES, STEEPEST_FOR_AMOUNTS = 4.0, 1.0
-# Beside an untrained model, sites with unlike labels disagree so much that a liar can hide among them and
-# hold it there. So the balanced loss excuses each site's mix of labels at first. It does so less and less,
-# because how the sites differ is part of what there is to learn.
+# The rows from which the directions of high curvature are estimated.
+SAMPLE_ROWS = 1024
+# A sampled row's norm is clipped to this many times the median norm.
+LONGEST_ROW = 3.0
+
+
+class Preconditioner:
+    """Lets one step size suit every table.
+
+    Gradient descent is stable only while the loss's curvature is small, and standardised columns do not
+    ensure that: a hundred correlated ones have a hundred times the curvature along their shared direction,
+    and so does an outlying row along itself. So each agent scales its gradient down along those directions,
+    and gives those rows less weight. Neither uses the labels or changes what the model computes.
+    """
+
+    def __init__(self, sample: Tensor, max_curvature: float, batch_size: int, device: torch.device) -> None:
+        """`max_curvature` is the largest second moment, in any direction of the inputs, that is left alone."""
+        lengths = sample.norm(dim=1, keepdim=True)
+        longest = LONGEST_ROW * lengths.median().clamp(min=1)
+        sample = sample * (longest / lengths).clamp(max=1) / len(sample) ** 0.5
+        _, deviations, directions = torch.linalg.svd(sample.double(), full_matrices=False)
+        steep = deviations.square() > max_curvature
+        self._directions = directions[steep].float().to(device)
+        self._shrinkage = (1 - max_curvature / deviations[steep].square()).float().to(device)
+        self._max_row_curvature = max_curvature * batch_size / 2
+
+    def apply(self, vectors: Tensor) -> Tensor:
+        """For the gradient of the first layer's weights, whose last axis is the inputs'."""
+        return torch.addmm(
+            vectors, (vectors @ self._directions.T) * self._shrinkage, self._directions, alpha=-1
+        )
+
+    def weights(self, inputs: Tensor) -> Tensor:
+        """For each row of a batch: 1, unless it alone would curve the batch's loss too much."""
+        curvatures = (self.apply(inputs) * inputs).sum(dim=1)
+        return curvatures.div(self._max_row_curvature).clamp(min=1).reciprocal()
+
+
+# Cross-entropy has at most half the curvature of the squared error, and far less once it is learning.
+MAX_CURVATURE_CLASSIFICATION, MAX_CURVATURE_REGRESSION = 4.0, 1.0
+# At an untrained model, label skew makes honest gradients differ so much that an attacker can hide among them
+# and stall training. So the balanced loss corrects for each agent's label distribution at first. The
+# correction fades to zero over these rounds, because how the agents differ is part of what there is to learn.
 BALANCED_ROUNDS = 300
-# The precision of a normal prior on the weights, without which a small table would be learnt by heart.
+# The precision of a normal prior on the weights, without which a small table would be overfitted.
 PRIORS = {"softmax": 1.0, "mlp": 10.0}
-# Training alone holds up a round, once.
+# Caps the local-only comparison model, whose training blocks the first evaluation.
 MOST_ROUNDS_ALONE = 2000
 MOMENTUM = 0.9
 
@@ -38,17 +74,17 @@ MOMENTUM = 0.9
 class TableTasks:
     """An agent's task in the federation, and the one that it would have had alone."""
 
-    def __init__(self, plan: Plan, holding: LocalDataset, device: torch.device) -> None:
-        self._plan, self._holding, self._device = plan, holding, device
+    def __init__(self, plan: Plan, dataset: LocalDataset, device: torch.device) -> None:
+        self._plan, self._dataset, self._device = plan, dataset, device
         self._schema = plan.task.table()
-        self._features, self._labels = holding.examples.features, holding.examples.labels
-        sample = np.random.default_rng(plan.seed).permutation(holding.train)[:SAMPLE_ROWS]
-        steepest = STEEPEST_FOR_CLASSES if self._schema.classes else STEEPEST_FOR_AMOUNTS
+        self._features, self._labels = dataset.table.features, dataset.table.labels
+        sample = np.random.default_rng(plan.seed).permutation(dataset.train)[:SAMPLE_ROWS]
+        max_curvature = MAX_CURVATURE_CLASSIFICATION if self._schema.classes else MAX_CURVATURE_REGRESSION
         inputs = torch.from_numpy(self._features.inputs(sample))
-        self._preconditioner = Preconditioner(inputs, steepest, plan.task.batch_size, device)
+        self._preconditioner = Preconditioner(inputs, max_curvature, plan.task.batch_size, device)
 
     def together(self, first_round: int) -> Task:
-        return self._task(first_round, self._holding.pooled, balanced=self._plan.task.loss == "balanced")
+        return self._task(first_round, self._dataset.pooled, balanced=self._plan.task.loss == "balanced")
 
     def card(self) -> ModelCard:
         plan = self._plan
@@ -64,63 +100,66 @@ class TableTasks:
         )
 
     def _task(self, first_round: int, rows: int, *, balanced: bool) -> Task:
-        """`rows` is how many the model learns from, at all sites."""
+        """`rows` is how many the model learns from, over all agents."""
         torch.manual_seed(self._plan.seed)
         model = table_model(self._plan.task.model, self._schema).to(self._device)
         weights = [layer.weight for layer in model if isinstance(layer, nn.Linear)]
-        weights[0].register_hook(self._preconditioner.shorten)  # type: ignore[no-untyped-call]
+        weights[0].register_hook(self._preconditioner.apply)  # type: ignore[no-untyped-call]
         # With two classes only the difference of two weights counts, and it has twice the variance.
         decay = PRIORS[self._plan.task.model] * (2 if self._schema.outputs == 2 else 1) / rows
         rounds, fading = count(first_round), min(BALANCED_ROUNDS, self._plan.rounds / 2)
 
         def loss(model: nn.Module, batch: Batch) -> Tensor:
             inputs, labels = batch
-            excused = max(0.0, 1 - next(rounds) / fading) if balanced else 0.0
-            losses = self._losses(model(inputs), labels, excused) * self._preconditioner.weights(inputs)
+            balance = max(0.0, 1 - next(rounds) / fading) if balanced else 0.0
+            losses = self._losses(model(inputs), labels, balance) * self._preconditioner.weights(inputs)
             return losses.mean() + decay / 2 * sum(weight.square().sum() for weight in weights)
 
-        evaluate = self._evaluate if len(self._holding.held_out) else None
+        evaluate = self._evaluate if len(self._dataset.held_out) else None
         return Task(model, self._batches(first_round), loss, evaluate)
 
-    def _losses(self, outputs: Tensor, labels: Tensor, excused: float) -> Tensor:
+    def _losses(self, outputs: Tensor, labels: Tensor, balance: float) -> Tensor:
+        """`balance`, from 0 to 1, is the strength of the correction for label skew."""
         if self._schema.classes:
-            logits = outputs + excused * self._offsets if excused else outputs
+            logits = outputs + balance * self._offsets if balance else outputs
             return cross_entropy(logits, labels, reduction="none")
         errors = outputs[:, 0] - labels
-        return (errors - excused * errors.mean()).square() / 2
+        return (errors - balance * errors.mean()).square() / 2
 
     def _batches(self, first_round: int) -> Iterator[Batch]:
         for round in count(first_round):
-            rows = draw_rows(self._plan, self._holding.train, round)
+            rows = draw_rows(self._plan, self._dataset.train, round)
             yield torch.from_numpy(self._features.inputs(rows)), torch.from_numpy(self._labels[rows])
 
     def _evaluate(self, model: nn.Module) -> dict[str, float]:
-        return self._figures(model) | self._yardsticks
+        return self._metrics(model) | self._reference_metrics
 
-    def _figures(self, model: nn.Module) -> dict[str, float]:
-        rows, target = self._holding.held_out, self._schema.target
-        outputs = torch.cat(list(answer(model, self._features, rows)))
+    def _metrics(self, model: nn.Module) -> dict[str, float]:
+        rows, target = self._dataset.held_out, self._schema.target
+        outputs = torch.cat(list(model_outputs(model, self._features, rows)))
         if isinstance(target, Classes):
-            return class_figures(outputs.log_softmax(dim=1).numpy(), self._labels[rows], self._schema.classes)
-        return amount_figures(outputs[:, 0].numpy(), self._labels[rows].astype(np.float64), target.scale)
+            return classification_metrics(
+                outputs.log_softmax(dim=1).numpy(), self._labels[rows], self._schema.classes
+            )
+        return regression_metrics(outputs[:, 0].numpy(), self._labels[rows].astype(np.float64), target.scale)
 
     @cached_property
     def _offsets(self) -> Tensor:
-        own = np.bincount(self._labels[self._holding.train], minlength=self._schema.outputs)
+        own = np.bincount(self._labels[self._dataset.train], minlength=self._schema.outputs)
         return share_offsets(own / own.sum(), np.array(self._schema.shares)).to(self._device)
 
     @cached_property
-    def _yardsticks(self) -> dict[str, float]:
-        """What the agent gets with no model, and with no federation."""
-        labels, target = self._labels[self._holding.held_out], self._schema.target
+    def _reference_metrics(self) -> dict[str, float]:
+        """The metrics of a constant predictor, and of a model trained on this agent's rows alone."""
+        labels, target = self._labels[self._dataset.held_out], self._schema.target
         if isinstance(target, Classes):
             baseline = {"accuracy": float(np.bincount(labels).max() / len(labels))}
         else:
-            mean = np.full(len(labels), self._labels[self._holding.train].mean(dtype=np.float64))
-            baseline = amount_figures(mean, labels.astype(np.float64), target.scale)
+            mean = np.full(len(labels), self._labels[self._dataset.train].mean(dtype=np.float64))
+            baseline = regression_metrics(mean, labels.astype(np.float64), target.scale)
         return {
-            **{BASELINE + name: figure for name, figure in baseline.items()},
-            **{ALONE + name: figure for name, figure in self._figures(self._trained_alone()).items()},
+            **{BASELINE + name: value for name, value in baseline.items()},
+            **{ALONE + name: value for name, value in self._metrics(self._trained_alone()).items()},
             HELD_OUT: len(labels),
         }
 
@@ -128,7 +167,7 @@ class TableTasks:
     def _trained_alone(self) -> nn.Module:
         """As the rule `local` would train it."""
         rule, rounds = self._plan.rule, min(self._plan.rounds, MOST_ROUNDS_ALONE)
-        task = self._task(1, len(self._holding.train), balanced=False)
+        task = self._task(1, len(self._dataset.train), balanced=False)
         flat_model = FlatModel(task, rule.weight_decay, self._device)
         decision, momentum = flat_model.decision(), None
         for round in range(1, rounds + 1):
