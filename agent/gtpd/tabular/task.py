@@ -36,7 +36,7 @@ class Preconditioner:
     """
 
     def __init__(self, sample: Tensor, max_curvature: float, batch_size: int, device: torch.device) -> None:
-        """`max_curvature` is the largest second moment, in any direction of the inputs, that is left alone."""
+        """Directions in which the inputs' second moment is at most `max_curvature` are left alone."""
         lengths = sample.norm(dim=1, keepdim=True)
         longest = LONGEST_ROW * lengths.median().clamp(min=1)
         sample = sample * (longest / lengths).clamp(max=1) / len(sample) ** 0.5
@@ -48,9 +48,8 @@ class Preconditioner:
 
     def apply(self, vectors: Tensor) -> Tensor:
         """For the gradient of the first layer's weights, whose last axis is the inputs'."""
-        return torch.addmm(
-            vectors, (vectors @ self._directions.T) * self._shrinkage, self._directions, alpha=-1
-        )
+        excess = (vectors @ self._directions.T) * self._shrinkage
+        return torch.addmm(vectors, excess, self._directions, alpha=-1)
 
     def weights(self, inputs: Tensor) -> Tensor:
         """For each row of a batch: 1, unless it alone would curve the batch's loss too much."""
@@ -136,12 +135,10 @@ class TableTasks:
 
     def _metrics(self, model: nn.Module) -> dict[str, float]:
         rows, target = self._dataset.held_out, self._schema.target
-        outputs = torch.cat(list(model_outputs(model, self._features, rows)))
+        outputs, labels = torch.cat(list(model_outputs(model, self._features, rows))), self._labels[rows]
         if isinstance(target, Classes):
-            return classification_metrics(
-                outputs.log_softmax(dim=1).numpy(), self._labels[rows], self._schema.classes
-            )
-        return regression_metrics(outputs[:, 0].numpy(), self._labels[rows].astype(np.float64), target.scale)
+            return classification_metrics(outputs.log_softmax(dim=1).numpy(), labels, self._schema.classes)
+        return regression_metrics(outputs[:, 0].numpy(), labels.astype(np.float64), target.scale)
 
     @cached_property
     def _offsets(self) -> Tensor:
