@@ -1,4 +1,4 @@
-"""Measures gtpd and its peers in turn, and prints the tables of docs/performance.md. `make bench` runs it."""
+"""`make bench`: measures gtpd and its peers in turn, and prints the tables of docs/results/performance.md."""
 
 import argparse
 from pathlib import Path

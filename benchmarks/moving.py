@@ -116,7 +116,7 @@ def seconds(parameters: int, count: int, compressed: bool) -> list[tuple[float, 
 
 
 def run() -> None:
-    table("Moving a frame of two channels", ("d", "frame", "ours, ms", "bare, ms", "times dearer"))
+    table("Moving a frame of two channels", ("d", "frame", "ours, ms", "bare, ms", "ours / bare"))
     for parameters, count in FRAMES.items():
         for compressed, kind in enumerate(("full", "difference, with its decoding")):
             with side(sys.executable, __name__) as process:

@@ -1,4 +1,4 @@
-"""The figures of docs/robustness.md.
+"""The figures of docs/results/robustness.md.
 
     python benchmarks/robustness.py --mnist data/mnist --fashion-mnist data/fashion-mnist
 
