@@ -8,21 +8,21 @@ import pytest
 from gtpd.aggregators import (
     bucketing,
     centered_clipping,
+    coordinates,
     geometric_median,
     mda,
     median,
-    ranks,
     smea,
     trimmed_mean,
 )
-from gtpd.aggregators.ranks import reduce_ranks
+from gtpd.aggregators.coordinates import reduce_ranks
 from tests.aggregators import references
 
 
 @pytest.mark.parametrize("n", range(2, 13))
 def test_the_network_ranks_every_input_of_zeros_and_ones(n, monkeypatch):
     """By the zero-one principle, it then ranks every input."""
-    monkeypatch.setattr(ranks, "CALL_COST", 0)
+    monkeypatch.setattr(coordinates, "CALL_COST", 0)
     columns = np.array(list(product([0.0, 1.0], repeat=n))).T
     rows = np.tile(columns, 1024 // 2**n + 1)[None]
     for first, stop in [(0, n), *((rank, rank + 1) for rank in range(n)), (n // 3, n - n // 3)]:

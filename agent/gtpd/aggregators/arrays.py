@@ -20,7 +20,7 @@ class Aggregate(NamedTuple):
     vector: Array  # (B, d)
     # (B, n) each row's share in the vector. None where that differs from one coordinate to the next.
     weights: Small | None = None
-    finite: bool = False  # whether the work has shown that every row is
+    finite: bool = False  # True if the kernel has shown that every row is finite
 
 
 def library(array: Array) -> Any:

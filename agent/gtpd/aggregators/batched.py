@@ -16,7 +16,7 @@ SAMPLED_COORDINATES = 64
 @cache
 def kernel(name: str) -> Callable[..., Any]:
     path = PRE_AGGREGATORS[name] if name in PRE_AGGREGATORS else AGGREGATORS[name].kernel
-    # Overflow is what liars send, and is handled: it is nothing to warn about.
+    # Byzantine rows may overflow. The kernels handle that, so numpy need not warn.
     function: Callable[..., Any] = resolve_name(f"gtpd.aggregators.{path}")
     return np.errstate(all="ignore")(function)
 

@@ -20,13 +20,13 @@ AGGREGATORS = {
     "trimmed-mean": Aggregator("coordinates:trimmed_mean"),
     "median-of-means": Aggregator("coordinates:median_of_means"),
     "meamed": Aggregator("coordinates:meamed"),
-    "krum": Aggregator("nearest:krum", spare=3),
-    "multi-krum": Aggregator("nearest:multi_krum", spare=3),
-    "smea": Aggregator("subsets:smea", exhaustive=True),
-    "mda": Aggregator("subsets:mda", exhaustive=True),
-    "geometric-median": Aggregator("iterative:geometric_median"),
-    "centered-clipping": Aggregator("iterative:centered_clipping"),
-    "caf": Aggregator("iterative:caf"),
+    "krum": Aggregator("selection:krum", spare=3),
+    "multi-krum": Aggregator("selection:multi_krum", spare=3),
+    "smea": Aggregator("selection:smea", exhaustive=True),
+    "mda": Aggregator("selection:mda", exhaustive=True),
+    "geometric-median": Aggregator("geometry:geometric_median"),
+    "centered-clipping": Aggregator("geometry:centered_clipping"),
+    "caf": Aggregator("geometry:caf"),
 }
 PRE_AGGREGATORS = {"nnm": "mixing:nnm", "bucketing": "mixing:bucketing", "arc": "mixing:arc"}
 
@@ -41,7 +41,7 @@ class Pipeline(NamedTuple):
         return (2 * f + AGGREGATORS[self.aggregator].spare - 1) * self._bucket + 1
 
     def most_faulty(self, n: int) -> int:
-        """The largest f that n vectors outvote."""
+        """The largest f that n vectors tolerate."""
         return max(0, (self._rows(n) - AGGREGATORS[self.aggregator].spare) // 2)
 
     def check(self, n: int, f: int) -> None:

@@ -5,16 +5,78 @@ holds NaN or infinity is one of the f and never reaches the result. Ties go to t
 cannot be aggregated raises ValueError.
 """
 
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+import sys
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gtpd.aggregators.arrays import library, like
+from gtpd.aggregators.arrays import Array, finite_rows, library, like, prefer_numpy
 from gtpd.aggregators.batched import kernel
 from gtpd.aggregators.catalogue import BUCKET_SIZE, Pipeline
-from gtpd.aggregators.inputs import accept, check_count
-from gtpd.aggregators.iterative import CLIPPING_STEPS
+from gtpd.aggregators.geometry import CLIPPING_STEPS
+
+
+class CheckedInput(NamedTuple):
+    vectors: Array  # (n, d), float32 or float64
+    f: int
+    given: Array  # whose library, type and device the result takes
+
+    def screen(self) -> "FiniteRows":
+        finite = finite_rows(self.vectors)
+        if finite.all():
+            return FiniteRows(self.vectors[None], self.f, finite)
+        rows = np.flatnonzero(~finite)
+        if len(rows) > self.f:
+            raise ValueError(f"{len(rows)} vectors hold NaN or infinity, more than f = {self.f}: rows {rows}")
+        return FiniteRows(self.vectors[finite][None], self.f - len(rows), finite)
+
+    def restore(self, result: Array) -> Array:
+        return like(result, self.given)
+
+
+class FiniteRows(NamedTuple):
+    rows: Array  # the finite vectors, as one batch
+    f: int  # how many of those may still be Byzantine
+    finite: NDArray[np.bool_]  # (n,)
+
+
+def _as_matrix(vectors: Array) -> Array:
+    # A caller with a tensor has already imported torch.
+    torch = sys.modules.get("torch")
+    if torch and isinstance(vectors, list | tuple) and vectors and isinstance(vectors[0], torch.Tensor):
+        vectors = torch.stack(list(vectors))
+    if torch and isinstance(vectors, torch.Tensor):
+        matrix, real, floating = vectors.detach(), not vectors.is_complex(), vectors.is_floating_point()
+    else:
+        matrix = np.asarray(vectors)
+        real, floating = matrix.dtype.kind in "biuf", matrix.dtype.kind == "f"
+    if not real:
+        raise ValueError(f"vectors must hold real numbers, not {matrix.dtype}")
+    if matrix.ndim != 2 or 0 in matrix.shape:
+        raise ValueError(f"vectors must be (n, d) with one vector a row, not {tuple(matrix.shape)}")
+    return matrix if floating else library(matrix).asarray(matrix, dtype=library(matrix).float64)
+
+
+def _check_count(name: str, value: object, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}")
+
+
+def _check_input(vectors: Array, f: int | None, pipeline: Pipeline) -> CheckedInput:
+    matrix = _as_matrix(vectors)
+    f = pipeline.most_faulty(len(matrix)) if f is None else f
+    _check_count("f", f, 0)
+    try:
+        pipeline.check(len(matrix), int(f))
+    except ValueError as error:
+        raise ValueError(f"this aggregator {error}; lower f") from None
+    xp = library(matrix)
+    precision = xp.float32 if matrix.itemsize <= 4 else xp.float64
+    working = matrix if matrix.dtype == precision else xp.asarray(matrix, dtype=precision)
+    return CheckedInput(prefer_numpy(working), int(f), matrix)
+
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -23,16 +85,16 @@ V = TypeVar("V", "Tensor", NDArray[Any])
 
 
 def _aggregate(name: str, vectors: V, f: int | None) -> V:
-    accepted = accept(vectors, f, Pipeline(name))
-    # Rows that are not finite are rare, and most kernels learn in passing that there are none.
-    result = kernel(name)(accepted.vectors[None], accepted.f)
-    if not result.finite and (screened := accepted.screen()).hidden < accepted.f:
-        result = kernel(name)(screened.rows, screened.hidden)
-    return cast(V, accepted.restore(result.vector[0]))
+    checked = _check_input(vectors, f, Pipeline(name))
+    # Non-finite rows are rare, and most kernels detect them for free, so screening comes second.
+    result = kernel(name)(checked.vectors[None], checked.f)
+    if not result.finite and (screened := checked.screen()).f < checked.f:
+        result = kernel(name)(screened.rows, screened.f)
+    return cast(V, checked.restore(result.vector[0]))
 
 
 def mean(vectors: V, f: int | None = None) -> V:
-    """The plain mean: no defence against a finite lie."""
+    """The plain mean: no defence against a finite outlier."""
     return _aggregate("mean", vectors, f)
 
 
@@ -98,32 +160,32 @@ def centered_clipping(
 ) -> V:
     """Moves `centre`, `steps` times, by the mean of its differences to the vectors, each clipped to `radius`.
     By default the centre starts at the median, and the radius is the distance to the (n − f)-th nearest."""
-    check_count("steps", steps, 1)
+    _check_count("steps", steps, 1)
     if radius is not None and not radius > 0:
         raise ValueError(f"radius must be above 0, not {radius}")
-    accepted = accept(vectors, f, Pipeline("centered-clipping"))
-    start = None if centre is None else like(centre, accepted.vectors)[None]
+    checked = _check_input(vectors, f, Pipeline("centered-clipping"))
+    start = None if centre is None else like(centre, checked.vectors)[None]
     if start is not None and not (
-        start.shape[1:] == accepted.vectors.shape[1:] and library(start).isfinite(start).all()
+        start.shape[1:] == checked.vectors.shape[1:] and library(start).isfinite(start).all()
     ):
-        raise ValueError(f"centre must be one finite vector of length {accepted.vectors.shape[1]}")
-    screened = accepted.screen()
-    result = kernel("centered-clipping")(screened.rows, screened.hidden, start, radius, steps)
-    return cast(V, accepted.restore(result.vector[0]))
+        raise ValueError(f"centre must be one finite vector of length {checked.vectors.shape[1]}")
+    screened = checked.screen()
+    result = kernel("centered-clipping")(screened.rows, screened.f, start, radius, steps)
+    return cast(V, checked.restore(result.vector[0]))
 
 
 def _mix(
     name: str, vectors: V, f: int | None, shuffle: np.random.Generator | None = None, **options: object
 ) -> V:
-    accepted = accept(vectors, f, Pipeline("mean"))
-    rows, screened = accepted.vectors, accepted.screen()
+    checked = _check_input(vectors, f, Pipeline("mean"))
+    rows, screened = checked.vectors, checked.screen()
     if not screened.finite.all():
         # The row is replaced, not removed, so that the same f suits the aggregator that follows.
         rows = library(rows).asarray(rows, copy=True)
         rows[~screened.finite] = kernel("median")(screened.rows).vector
     if shuffle:
         rows = rows[shuffle.permutation(len(rows))]
-    return cast(V, accepted.restore(kernel(name)(rows[None], accepted.f, **options).rows[0]))
+    return cast(V, checked.restore(kernel(name)(rows[None], checked.f, **options).rows[0]))
 
 
 def nnm(vectors: V, f: int | None = None) -> V:
@@ -143,6 +205,6 @@ def bucketing(
     size: int = BUCKET_SIZE,
     seed: int | np.random.Generator | None = None,
 ) -> V:
-    """The means (⌈n / size⌉, d) of random groups. As many as f of them may hold a liar."""
-    check_count("size", size, 1)
+    """The means (⌈n / size⌉, d) of random groups. As many as f of them may hold a Byzantine vector."""
+    _check_count("size", size, 1)
     return _mix("bucketing", vectors, f, np.random.default_rng(seed), size=size)
