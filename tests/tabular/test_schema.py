@@ -5,7 +5,7 @@ import pytest
 
 from gtpd.errors import InputError
 from gtpd.tabular.dataset import load_table
-from gtpd.tabular.wording import as_toml
+from gtpd.tabular.drafting import as_toml
 from gtpd_orchestrator.federation import lay_out
 from gtpd_orchestrator.manifest import load_or_create
 from gtpd_orchestrator.runfile import parse_run

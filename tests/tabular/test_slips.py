@@ -9,8 +9,8 @@ from sklearn import datasets
 from gtpd.errors import InputError
 from gtpd.schema import Number
 from gtpd.tabular.dataset import load_table
+from gtpd.tabular.drafting import as_toml
 from gtpd.tabular.reading import read_sheet
-from gtpd.tabular.wording import as_toml
 from tests.tabular.exports import drafted, save, save_columns, save_text, schema_of, seen
 
 ROWS = 200

@@ -22,17 +22,16 @@ def schema(
         bool | None,
         typer.Option(
             "--regression/--classification",
-            help="Whether the label is an amount or a class. Default: judged from its values.",
+            help="Whether the label is a quantity or a class. Default: judged from its values.",
             show_default=False,
         ),
     ] = None,
     ignore: Annotated[list[str] | None, _columns("Do not learn from this column.")] = None,
     category: Annotated[list[str] | None, _columns("Its values are names or codes.")] = None,
-    number: Annotated[list[str] | None, _columns("Its values are amounts.")] = None,
+    number: Annotated[list[str] | None, _columns("Its values are quantities.")] = None,
 ) -> None:
     """Draft the [task.columns] that all sites share, for the end of the run file."""
-    from gtpd.tabular.drafting import Choices, draft_schema
-    from gtpd.tabular.wording import as_toml, disclosure, remarks
+    from gtpd.tabular.drafting import Choices, as_toml, disclosure, draft_schema, remarks
 
     draft = draft_schema(tables, label, Choices(regression, ignore or (), category or (), number or ()))
     # The empty line keeps it apart from a last line that has no line end.
@@ -49,7 +48,7 @@ def predict(
     from gtpd.spreadsheets import write_csv
     from gtpd.tabular.predicting import predictions
 
-    # Rows make no cycles. Searching them and torch for some, now and at exit, took a third of the time.
+    # Rows hold no reference cycles, and garbage collection, now and at exit, would take a third of the time.
     gc.disable()
     write_csv(_as_file(), predictions(model, rows))
     sys.stdout.flush()

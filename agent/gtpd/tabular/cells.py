@@ -1,17 +1,76 @@
-"""Text cells turned into columns, a batch of rows at a time, so that a large file is never held as text."""
+"""Text cells turned into columns, a batch of rows at a time, so that a large file is never held as text.
+
+Numbers are read as people write them: 1,234.5 in one country is 1.234,5 in the next.
+"""
 
 import math
 import re
+import unicodedata
 from array import array
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from gtpd.schema import MISSING, tidy
-from gtpd.tabular import numerals
-from gtpd.tabular.numerals import COMMA, POINT
-from gtpd.tabular.sheet import NO_WORD, Column, no_words
+from gtpd.tabular.sheet import NO_WORD, Column, Reals, no_words
+
+POINT, COMMA = ".", ","
+
+
+def _grammar(mark: str, group: str) -> re.Pattern[str]:
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+)"
+    return re.compile(rf"[+-]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?")
+
+
+_GRAMMARS = {POINT: _grammar(POINT, COMMA), COMMA: _grammar(COMMA, POINT)}
+_TO_PYTHON = {POINT: str.maketrans("", "", ", '’"), COMMA: str.maketrans(",", ".", ". '’")}
+# float() alone would also take 1_0 and "infinity".
+_PLAIN = {mark: re.compile(rf"[0-9eE+\-{mark}]*") for mark in (POINT, COMMA)}
+
+
+def _normal(cell: str) -> str:
+    return (cell if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("−", "-")).strip()
+
+
+def readings(cell: str) -> list[str]:
+    """The decimal marks under which it is a number."""
+    cell = _normal(cell)
+    return [mark for mark, grammar in _GRAMMARS.items() if grammar.fullmatch(cell)]
+
+
+def is_ambiguous(cell: str) -> bool:
+    return (POINT in cell or COMMA in cell) and len(readings(cell)) == 2
+
+
+def mark_votes(cells: Iterable[str]) -> Counter[str]:
+    """How many of the cells can only be read with each mark. Those that can be read with both count for
+    the empty string."""
+    found = (readings(cell) for cell in cells if POINT in cell or COMMA in cell)
+    return Counter(marks[0] if len(marks) == 1 else "" for marks in found if marks)
+
+
+def read_number(cell: str, mark: str | None) -> float:
+    """NaN if it is none. With no mark, only whole numbers are read."""
+    cell = _normal(cell)
+    if not _GRAMMARS[mark or POINT].fullmatch(cell) or (not mark and (POINT in cell or COMMA in cell)):
+        return math.nan
+    number = float(cell.translate(_TO_PYTHON[mark or POINT]))
+    return number if math.isfinite(number) else math.nan
+
+
+def read_plain(cells: Sequence[str], mark: str | None) -> Reals | None:
+    """The quick way, for cells that are all bare numbers or empty. None if they are not."""
+    text = "".join(cells)
+    if _PLAIN[mark or POINT].fullmatch(text) and (mark or POINT not in text):
+        if mark == COMMA or not all(cells):
+            cells = [cell.replace(COMMA, POINT) or "nan" for cell in cells]
+        with suppress(ValueError):
+            numbers = np.fromiter(map(float, cells), np.float64, len(cells))
+            return None if np.isinf(numbers).any() else numbers
+    return None
+
 
 # 950 beside 1.234 suggests thousands.
 _BARE = re.compile(r"[+-]?[1-9]\d\d?")
@@ -26,7 +85,7 @@ class ColumnBuilder:
         self.mark: str | None = None
 
     def add(self, cells: Sequence[str]) -> None:
-        numbers = None if self._verbatim else numerals.read_plain(cells, self.mark)
+        numbers = None if self._verbatim else read_plain(cells, self.mark)
         if numbers is None:
             readings = {cell: self._read(cell) for cell in dict.fromkeys(cells)}
             numbers, codes = np.array([readings[cell] for cell in cells]).T
@@ -44,7 +103,7 @@ class ColumnBuilder:
 
     def _read(self, cell: str) -> tuple[float, int]:
         if not self._verbatim:
-            if not math.isnan(number := numerals.read_number(cell, self.mark)):
+            if not math.isnan(number := read_number(cell, self.mark)):
                 return number, NO_WORD
             cell = tidy(cell)
             if cell.casefold().removesuffix(".") in MISSING:
@@ -61,7 +120,7 @@ def settle_marks(builders: Sequence[ColumnBuilder], batch: Sequence[Sequence[str
     number is needed."""
     doubtful = []
     for builder, cells in zip(builders, batch, strict=True):
-        if not builder.mark and (votes := numerals.votes(set(cells))):
+        if not builder.mark and (votes := mark_votes(set(cells))):
             del votes[""]
             builder.mark = _commonest(votes)
             if not builder.mark:

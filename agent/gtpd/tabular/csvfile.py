@@ -15,7 +15,7 @@ from gtpd.errors import InputError
 from gtpd.limits import MAX_COLUMNS
 from gtpd.schema import name_key, quoted, tidy
 from gtpd.tabular.cells import ColumnBuilder, settle_marks
-from gtpd.tabular.footers import TOTAL
+from gtpd.tabular.plausibility import TOTAL
 from gtpd.tabular.sheet import Sheet, no_such_column
 
 SEPARATORS = ",;\t|"

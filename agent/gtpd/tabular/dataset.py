@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from gtpd.plan import Plan
 from gtpd.schema import Schema
 from gtpd.tabular.encoding import Features, encode_features, encode_labels
-from gtpd.tabular.footers import refuse_footer
-from gtpd.tabular.plausibility import check_plausible
+from gtpd.tabular.plausibility import check_plausible, refuse_footer
 from gtpd.tabular.reading import read_sheet
 from gtpd.tasks.settings import SPLIT_TABLE
 from gtpd.tasks.splits import Rows, split_rows

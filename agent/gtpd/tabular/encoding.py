@@ -7,16 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gtpd.schema import MISSING_NUMBER, Category, Classes, Number, Schema, quoted, value_key
-from gtpd.tabular.numerals import is_ambiguous
+from gtpd.tabular.cells import is_ambiguous
 from gtpd.tabular.sheet import NO_WORD, Codes, Column, Reals, Sheet
 
-# In scales. It only keeps squares within float32.
+# Standardised values are clipped to this, only to keep their squares within float32.
 FARTHEST = 1e6
 
 
 @dataclass(frozen=True)
 class Features:
-    """Categories are kept as codes and spread out a batch at a time, so memory follows the file's size."""
+    """Categories are one-hot encoded a batch at a time, so memory follows the file's size."""
 
     numbers: NDArray[np.float32]  # (rows, columns), scaled
     number_places: NDArray[np.int64]  # each one's place among the inputs
@@ -59,15 +59,15 @@ def encode_labels(sheet: Sheet, schema: Schema) -> NDArray[Any]:
     column = sheet.column(schema.label)
     if isinstance(schema.target, Classes):
         return _levels(sheet, column, schema.target).astype(np.int64)
-    return _scaled(sheet, column, schema.target, excused=frozenset()).astype(np.float32)
+    return _scaled(sheet, column, schema.target, missing_words=frozenset()).astype(np.float32)
 
 
 def numbers_of(
-    sheet: Sheet, column: Column, otherwise: str = "", excused: frozenset[str] = MISSING_NUMBER
+    sheet: Sheet, column: Column, otherwise: str = "", missing_words: frozenset[str] = MISSING_NUMBER
 ) -> Reals:
     """NaN where one is missing. `otherwise` is a further fix to offer for a cell that is no number."""
     for code in np.unique(column.codes[column.codes != NO_WORD]):
-        if value_key(word := column.words[code]) in excused:
+        if value_key(word := column.words[code]) in missing_words:
             continue
         problem = f"{quoted(word)} is not a number; correct or empty the cell, or remove the row{otherwise}"
         if is_ambiguous(word):
@@ -80,9 +80,11 @@ def numbers_of(
     return column.numbers
 
 
-def _scaled(sheet: Sheet, column: Column, kind: Number, excused: frozenset[str] = MISSING_NUMBER) -> Reals:
+def _scaled(
+    sheet: Sheet, column: Column, kind: Number, missing_words: frozenset[str] = MISSING_NUMBER
+) -> Reals:
     with np.errstate(over="ignore"):
-        scaled = (numbers_of(sheet, column, excused=excused) - kind.centre) / kind.scale
+        scaled = (numbers_of(sheet, column, missing_words=missing_words) - kind.centre) / kind.scale
     return scaled.clip(-FARTHEST, FARTHEST)
 
 

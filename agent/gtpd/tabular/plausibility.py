@@ -1,5 +1,6 @@
-"""Columns that can be read, but do not mean what the schema does."""
+"""Data that parses but is probably wrong: other units or codings, placeholder values and summary rows."""
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -7,25 +8,24 @@ from numpy.typing import NDArray
 
 from gtpd.errors import InputError
 from gtpd.schema import Category, Kind, Number, quoted, spell_number, value_key
-from gtpd.tabular import placeholders
-from gtpd.tabular.sheet import NO_WORD, Sheet
+from gtpd.tabular.sheet import NO_WORD, Column, Reals, Sheet
 
-# In scales. No population is this far from another; a column in other units is.
+# In units of a column's `scale`. No population is this far from another; a column in other units is.
 FARTHEST_MEDIAN = 30
 # A few rows may all be unusual.
 FEWEST_TO_JUDGE = 10
 
 
 def check_plausible(sheet: Sheet, columns: Mapping[str, Kind]) -> list[str]:
-    """Returns what is only worth a remark."""
+    """Raises InputError for what is surely wrong, and returns remarks on what is only doubtful."""
     remarks = []
     for name, kind in columns.items():
         if not _known(sheet, name, kind).any():
             remarks.append(f"column {name!r} is empty, so it counts as missing in every row")
         elif isinstance(kind, Number):
-            for code in placeholders.find(sheet.column(name).numbers, kind):
+            for code in find_placeholders(sheet.column(name).numbers, kind):
                 fix = f"train with real = [{spell_number(code)}] added to the column in [task.columns]"
-                placeholders.refuse(sheet, sheet.column(name), code, fix)
+                refuse_placeholder(sheet, sheet.column(name), code, fix)
             _check_units(sheet, name, kind)
         elif isinstance(kind, Category) and kind.other:
             remarks += _check_coding(sheet, name, kind)
@@ -86,3 +86,87 @@ def _check_coding(sheet: Sheet, name: str, kind: Category) -> list[str]:
         f"{quoted(words[codes[first]])} in row {sheet.rows[first]}"
         for first in unlisted[:1]
     ]
+
+
+# Numbers such as -999 that stand in for a missing value.
+_SIZES = [99, 99.9, 99.99, 999.9, 999.99, 9999.9] + [
+    int(digits * length + last) for digits, last in ("99", "98", "97", "88", "77") for length in range(2, 9)
+]
+PLACEHOLDERS = np.array([-9, *_SIZES, *(-size for size in _SIZES)])
+# Fewer other values do not show a column's range.
+FEWEST_OTHERS = 20
+
+
+def find_placeholders(numbers: Reals, kind: Number | None = None) -> list[float]:
+    """The codes that recur, and lie further from the other values than those span, or alone are negative."""
+    coded = np.isin(numbers, PLACEHOLDERS)
+    codes, counts = np.unique(numbers[coded], return_counts=True)
+    others = numbers[~coded & ~np.isnan(numbers)]
+    enough = len(others) >= FEWEST_OTHERS
+    unsigned = enough and others.min() >= 0
+    if kind:
+        others = np.append(others, [kind.centre - 2 * kind.scale, kind.centre + 2 * kind.scale])
+    elif not enough:
+        return []
+    low, high = others.min(), others.max()
+    far = (low < high) & ((codes < 2 * low - high) | (codes > 2 * high - low))
+    found = codes[(counts > 1) & (far | (unsigned & (codes < 0)))]
+    return [code for code in found.tolist() if not kind or code not in kind.real]
+
+
+def refuse_placeholder(sheet: Sheet, column: Column, code: float, otherwise: str) -> None:
+    if (cells := column.numbers == code).any():
+        raise sheet.fault(
+            column,
+            int(cells.argmax()),
+            f"{spell_number(code)} looks like a code for a missing value; empty the cells that hold it "
+            f"({cells.sum():,}), or, if it is real, {otherwise}",
+        )
+
+
+TOTAL = re.compile(r"\W*((grand |sub)?totals?|sum|summe|gesamt)\W*(\(.*|n ?=.*|\d+)?", re.IGNORECASE)
+_AVERAGE = re.compile(r"\W*(average|avg|mean|median|mittelwert)\W*(\(.*)?", re.IGNORECASE)
+LAST_ROWS, FEWEST_ABOVE = 5, 10
+
+
+def refuse_footer(sheet: Sheet) -> None:
+    """Refuses a row of sums or averages under the table, found by its numbers since it may have any name."""
+    for row in range(max(FEWEST_ABOVE, len(sheet.rows) - LAST_ROWS), len(sheet.rows)):
+        sums, means, fractions, numeric = [], [], [], 0
+        for column in sheet.columns.values():
+            value, above = column.numbers[row], column.numbers[:row]
+            if np.isnan(value) or len(above := above[~np.isnan(above)]) < FEWEST_ABOVE:
+                continue
+            numeric += 1
+            total, largest = above.sum(), np.abs(above).max()
+            if abs(total) > 3 * largest and abs(value - total) <= abs(total) / 20:
+                # An exact sum of many values needs no second column to confirm it.
+                if abs(total) > FEWEST_ABOVE * largest and np.isclose(value, total):
+                    _refuse(sheet, column, row, "sum")
+                sums.append(column)
+            elif largest < 1e100 and abs(value - above.mean()) <= above.std() / 4:
+                means.append(column)
+                if value % 1 and not (above % 1).any():
+                    fractions.append(column)
+        if len(sums) > 1 and 2 * len(sums + fractions) > numeric:
+            _refuse(sheet, sums[0], row, "sum")
+        # A real row may be near the mean too, so it must also be named so or have the only fraction.
+        named = any(_called_average(column, row) for column in sheet.columns.values())
+        if 2 * len(means) > numeric and (named or (fractions and len(means + sums) == numeric > 1)):
+            _refuse(sheet, (fractions or means)[0], row, "average")
+
+
+def _called_average(column: Column, row: int) -> bool:
+    code = column.codes[row]
+    return bool(
+        code != NO_WORD and _AVERAGE.fullmatch(column.words[code]) and (column.codes == code).sum() == 1
+    )
+
+
+def _refuse(sheet: Sheet, column: Column, row: int, what: str) -> None:
+    raise sheet.fault(
+        column,
+        row,
+        f"looks like the {what} of the rows above; remove the row and any summary below it, or, if it is a "
+        "case, move it to the top",
+    )

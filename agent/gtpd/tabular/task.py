@@ -10,6 +10,9 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from gtpd.plan import Plan
+from gtpd.rules.baselines import Local
+from gtpd.rules.rule import Step
+from gtpd.rules.settings import MomentumSettings
 from gtpd.schema import Classes
 from gtpd.state.history import ALONE, BASELINE, HELD_OUT
 from gtpd.state.model import ModelCard
@@ -67,7 +70,6 @@ BALANCED_ROUNDS = 300
 PRIORS = {"softmax": 1.0, "mlp": 10.0}
 # Caps the local-only comparison model, whose training blocks the first evaluation.
 MOST_ROUNDS_ALONE = 2000
-MOMENTUM = 0.9
 
 
 class TableTasks:
@@ -166,11 +168,10 @@ class TableTasks:
         rule, rounds = self._plan.rule, min(self._plan.rounds, MOST_ROUNDS_ALONE)
         task = self._task(1, len(self._dataset.train), balanced=False)
         flat_model = FlatModel(task, rule.weight_decay, self._device)
-        decision, momentum = flat_model.decision(), None
+        local, decision = Local(MomentumSettings()), flat_model.decision()
+        state = {"decision": decision, "momentum": decision}
         for round in range(1, rounds + 1):
-            gradient = flat_model.gradient(decision)[1]
-            momentum = gradient if momentum is None else gradient.lerp(momentum, MOMENTUM)
             size = rule.step_size_at(round * self._plan.rounds // rounds, self._plan.rounds)
-            decision = decision - size * momentum
-        task.model.load_state_dict(flat_model.state_dict(decision))
+            state = local.absorb(state, flat_model.gradient(state["decision"])[1], Step(round, size))
+        task.model.load_state_dict(flat_model.state_dict(state["decision"]))
         return task.model
