@@ -13,8 +13,7 @@ import pytest
 
 from gtpd.addresses import Reservation
 from gtpd.causal import merge
-from gtpd.causal.exchange import Motion, exchange
-from gtpd.causal.transport import SERVICE
+from gtpd.causal.exchange import SERVICE, Proposal, exchange
 from gtpd.errors import InputError
 from gtpd.net.options import client_options
 from gtpd.net.tls import Credentials, agent_name, load_key, new_key
@@ -57,8 +56,8 @@ def agents(authority):
         yield [identity(index) for index in range(4)]
 
 
-def motion(delta, base=BASE):
-    return Motion(base, json.dumps(delta).encode(), faulty=1, threshold=0.5)
+def proposal(delta, base=BASE):
+    return Proposal(base, json.dumps(delta).encode(), faulty=1, threshold=0.5)
 
 
 def voting(*coefficients):
@@ -67,7 +66,7 @@ def voting(*coefficients):
 
 def all_exchange(agents, deltas, wait):
     return asyncio.gather(
-        *(exchange(it, motion(delta), wait) for it, delta in zip(agents, deltas, strict=True))
+        *(exchange(it, proposal(delta), wait) for it, delta in zip(agents, deltas, strict=True))
     )
 
 
@@ -80,7 +79,7 @@ async def call(caller, agent, request):
 async def tell(liar, agent, *bodies):
     """Sends a delta, and then a result."""
     for stage, body in zip((STAGE_DELTA, STAGE_RESULT), bodies, strict=False):
-        note = Note(terms=motion({}).terms, stage=stage, body=body)
+        note = Note(terms=proposal({}).terms, stage=stage, body=body)
         await call(liar.credentials, agent, SwapRequest(note=note).SerializeToString())
 
 
@@ -96,7 +95,7 @@ async def test_one_merge_can_follow_another_at_once(agents):
     async def rounds(agent):
         base = BASE
         for coefficient in (1, 1, 1, 2):
-            merged = await exchange(agent, motion(voting(coefficient)[0], base), LONG)
+            merged = await exchange(agent, proposal(voting(coefficient)[0], base), LONG)
             assert (len(merged["voters"]), merged["warnings"]) == (4, [])
             base = merged["model"]
         return edges_of(base)
@@ -145,7 +144,7 @@ async def test_rubbish_strangers_and_silence_stop_nobody(agents, authority):
 
 
 async def test_a_second_different_delta_cancels_the_vote(agents):
-    running = asyncio.create_task(exchange(agents[0], motion(voting(1)[0]), LONG))
+    running = asyncio.create_task(exchange(agents[0], proposal(voting(1)[0]), LONG))
     first, second = (json.dumps(delta).encode() for delta in voting(2, 3))
     await tell(agents[3], agents[0], first)
     await tell(agents[3], agents[0], second)
@@ -154,7 +153,7 @@ async def test_a_second_different_delta_cancels_the_vote(agents):
 
 
 async def test_agents_with_other_terms_say_so(agents):
-    ours = motion(voting(1)[0])
+    ours = proposal(voting(1)[0])
     results = await asyncio.gather(
         exchange(agents[0], ours, 2 * SHORT), exchange(agents[1], replace(ours, threshold=0.9), 2 * SHORT)
     )
@@ -166,11 +165,11 @@ async def test_agents_with_other_terms_say_so(agents):
 async def test_what_is_wrong_on_our_own_side_is_an_error(agents):
     ring = replace(agents[0], plan=agents[0].plan.model_copy(update={"agents": 9}))
     with pytest.raises(InputError, match='topology = "complete"'):
-        await exchange(ring, motion({}), SHORT)
+        await exchange(ring, proposal({}), SHORT)
     with pytest.raises(InputError, match=r"mine\.json: node: this key is missing"):
-        motion({}).check("mine.json")
+        proposal({}).check("mine.json")
     with pytest.raises(InputError, match="not the hash of --base"):
-        motion({"node": "n0", "base": "0" * 64}).check("mine.json")
+        proposal({"node": "n0", "base": "0" * 64}).check("mine.json")
 
 
 def test_the_command_enrols_and_exchanges(tmp_path):

@@ -7,7 +7,7 @@ import networkx as nx
 import pytest
 
 from examples.causal import ten_nodes
-from gtpd.causal import Received, from_networkx, merge, model_hash, ontology, propose, structure, to_networkx
+from gtpd.causal import Received, decisions, from_networkx, merge, model_hash, propose, to_networkx
 from gtpd.causal.documents import MAX_EDGES, MAX_FILE_BYTES
 from gtpd.errors import InputError
 from tests.causal.federation import BASE, edge, edges_of, removal, signed, vote
@@ -153,35 +153,35 @@ def test_variables_change_first_then_removals_then_additions():
         "edges": [edge("ae"), edge("ba")],
     }
     assert reasons(merged) == [
-        ("remove-variable", "c", ontology.CARRIED),
-        ("remove-variable", "z", ontology.ABSENT),
-        ("retype-variable", "a", ontology.CARRIED),
-        ("keep-variable", "b", ontology.CARRIED),
-        ("add-variable", "e", ontology.CARRIED),
-        ("retype-variable", "a", ontology.OUTVOTED),
-        ("remove-edge", "ab", ontology.CARRIED),
-        ("remove-edge", "ad", ontology.ABSENT),
-        ("remove-edge", "bc", structure.ORPHANED),
-        ("add-edge", "ac", structure.DANGLES),
-        ("add-edge", "ae", ontology.CARRIED),
-        ("add-edge", "ba", ontology.CARRIED),
-        ("add-edge", "dd", structure.CLOSES_CYCLE),
+        ("remove-variable", "c", decisions.CARRIED),
+        ("remove-variable", "z", decisions.ABSENT),
+        ("retype-variable", "a", decisions.CARRIED),
+        ("keep-variable", "b", decisions.CARRIED),
+        ("add-variable", "e", decisions.CARRIED),
+        ("retype-variable", "a", decisions.OUTVOTED),
+        ("remove-edge", "ab", decisions.CARRIED),
+        ("remove-edge", "ad", decisions.ABSENT),
+        ("remove-edge", "bc", decisions.ORPHANED),
+        ("add-edge", "ac", decisions.DANGLES),
+        ("add-edge", "ae", decisions.CARRIED),
+        ("add-edge", "ba", decisions.CARRIED),
+        ("add-edge", "dd", decisions.CLOSES_CYCLE),
     ]
 
 
 def test_acyclic_deltas_can_still_carry_a_cycle():
     ring = ["ab", "bc", "cd", "da"]
     merged = merge4(*({"edges": [vote(pair) for pair in ring if pair != left_out]} for left_out in ring))
-    assert reasons(merged)[-1] == ("add-edge", "da", structure.CLOSES_CYCLE)
+    assert reasons(merged)[-1] == ("add-edge", "da", decisions.CLOSES_CYCLE)
     assert list(edges_of(merged["model"])) == ring[:3]
 
 
 def test_a_model_never_outgrows_the_limits_of_a_base(monkeypatch):
-    monkeypatch.setattr(ontology, "MAX_VARIABLES", 4)
-    monkeypatch.setattr(structure, "MAX_EDGES", 2)
+    monkeypatch.setattr(decisions, "MAX_VARIABLES", 4)
+    monkeypatch.setattr(decisions, "MAX_EDGES", 2)
     merged = merge4(*[{"variables": {"e": {}}, "edges": [vote("cd")]}] * 3, base=CHAIN)
     assert merged["model"] == CHAIN
-    assert {reason for *_, reason in reasons(merged)} == {ontology.FULL}
+    assert {reason for *_, reason in reasons(merged)} == {decisions.FULL}
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,8 @@
 
 from gtpd.causal.ballots import Received
 from gtpd.causal.documents import Decision, Delta, Merged, Model
-from gtpd.causal.graphs import from_networkx, propose, to_networkx
 from gtpd.causal.merging import merge
-from gtpd.causal.models import model_hash, read_model
+from gtpd.causal.models import from_networkx, model_hash, propose, read_model, to_networkx
 
 __all__ = [
     "Decision",

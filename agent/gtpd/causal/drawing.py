@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
+from gtpd.causal.decisions import CLOSES_CYCLE, DANGLES
 from gtpd.causal.documents import Decision, Merged
-from gtpd.causal.graphs import to_networkx
-from gtpd.causal.structure import CLOSES_CYCLE, DANGLES
+from gtpd.causal.models import to_networkx
 from gtpd.errors import InputError
 from gtpd.files import write_atomically
 

@@ -3,18 +3,16 @@
 import math
 from collections.abc import Collection, Iterable
 
-from gtpd.causal.ballots import Received, collect
+from gtpd.causal.ballots import Received, VotingParameters, collect, tally_edges
+from gtpd.causal.decisions import decide_edges, decide_variables
 from gtpd.causal.documents import MAX_NODES, Document, Merged, normalise
 from gtpd.causal.models import assemble, check_model, digest, ends
-from gtpd.causal.ontology import decide_variables
-from gtpd.causal.structure import decide_edges
-from gtpd.causal.tally import Terms, tally_edges
 from gtpd.errors import InputError
 
 DEFAULT_THRESHOLD = 0.5
 
 
-def agree_terms(nodes: int, faulty: int, threshold: float) -> Terms:
+def voting_parameters(nodes: int, faulty: int, threshold: float) -> VotingParameters:
     if not 1 <= nodes <= MAX_NODES:
         raise InputError(f"--nodes {nodes}: give the federation's size, from 1 to {MAX_NODES}")
     if not 0 <= 2 * faulty < nodes:
@@ -24,7 +22,7 @@ def agree_terms(nodes: int, faulty: int, threshold: float) -> Terms:
     if not math.isfinite(threshold):
         raise InputError(f"--threshold {threshold}: give a finite number")
     # 2f + 1 leaves an honest value after trimming; above two thirds, any two quorums share a third.
-    return Terms(faulty, max(2 * faulty + 1, 2 * nodes // 3 + 1), threshold)
+    return VotingParameters(faulty, max(2 * faulty + 1, 2 * nodes // 3 + 1), threshold)
 
 
 def merge(
@@ -41,7 +39,7 @@ def merge(
     A document is a dictionary or its JSON. A delta that is broken, or from outside `members`, abstains. A
     broken base, or more voters than `nodes`, raises InputError.
     """
-    terms = agree_terms(nodes, faulty, threshold)
+    voting = voting_parameters(nodes, faulty, threshold)
     members = None if members is None else set(map(normalise, members))
     if members is not None and len(members) != nodes:
         raise InputError(f"--members names {len(members)} nodes, but --nodes is {nodes}; list them all")
@@ -49,15 +47,15 @@ def merge(
     base_hash = digest(model)
     poll = collect(deltas, base_hash, nodes, members)
 
-    variables, on_variables = decide_variables(poll.ballots.values(), model["variables"], terms.quorum)
+    variables, on_variables = decide_variables(poll.ballots.values(), model["variables"], voting.quorum)
     removed = {
         decision["variable"]: decision["support"]
         for decision in on_variables
         if decision["accepted"] and decision["change"] == "remove-variable"
     }
     existing = {ends(edge): edge for edge in model["edges"]}
-    tallies = tally_edges(poll, existing, model["variables"] | variables, terms)
-    edges, on_edges = decide_edges(tallies, existing, variables, removed, terms.quorum)
+    tallies = tally_edges(poll, existing, model["variables"] | variables, voting)
+    edges, on_edges = decide_edges(tallies, existing, variables, removed, voting.quorum)
 
     merged = assemble(variables, edges)
     return Merged(
@@ -66,24 +64,24 @@ def merge(
         base=base_hash,
         nodes=nodes,
         faulty=faulty,
-        quorum=terms.quorum,
+        quorum=voting.quorum,
         threshold=threshold,
         voters=sorted(poll.ballots),
         abstentions=poll.abstentions,
-        warnings=_warnings(nodes, len(poll.ballots), terms),
+        warnings=_warnings(nodes, len(poll.ballots), voting),
         decisions=on_variables + on_edges,
     )
 
 
-def _warnings(nodes: int, voters: int, terms: Terms) -> list[str]:
+def _warnings(nodes: int, voters: int, voting: VotingParameters) -> list[str]:
     warnings = []
-    if nodes - terms.faulty < terms.quorum:
+    if nodes - voting.faulty < voting.quorum:
         warnings.append(
-            f"liars can block a change that all honest nodes want: it needs {terms.quorum} votes and only "
-            f"{nodes - terms.faulty} may be honest; that ends at {3 * terms.faulty + 1} nodes"
+            f"liars can block a change that all honest nodes want: it needs {voting.quorum} votes and only "
+            f"{nodes - voting.faulty} may be honest; that ends at {3 * voting.faulty + 1} nodes"
         )
-    if voters < terms.quorum:
+    if voters < voting.quorum:
         warnings.append(
-            f"only {voters} of {nodes} nodes voted, so nothing can reach the quorum of {terms.quorum}"
+            f"only {voters} of {nodes} nodes voted, so nothing can reach the quorum of {voting.quorum}"
         )
     return warnings

@@ -25,7 +25,7 @@ Draw = Annotated[
 ]
 
 
-class Schema(StrEnum):
+class DocumentKind(StrEnum):
     MODEL = "model"
     DELTA = "delta"
     RESULT = "result"
@@ -113,14 +113,14 @@ def exchange(
     from gtpd.state.folder import StateFolder
 
     _check_drawing(draw)
-    motion = exchange.Motion(read_model(base), read_file(delta), faulty, threshold)
-    motion.check(str(delta))
+    proposal = exchange.Proposal(read_model(base), read_file(delta), faulty, threshold)
+    proposal.check(str(delta))
     options = AgentOptions(state=state, invite=invite, listen=listen, peers=parse_peers(peers or ()))
     results = []
 
     async def take_part() -> None:
         async with joined(options) as enrolled:
-            results.append(await exchange.exchange(enrolled.identity, motion, wait))
+            results.append(await exchange.exchange(enrolled.identity, proposal, wait))
 
     run_daemon(state, StateFolder(state).log, take_part, quiet=False)
     if not results:
@@ -144,7 +144,7 @@ def hash_(model: Annotated[Path, typer.Argument(metavar="MODEL.json")]) -> None:
 
 
 @causal.command()
-def schema(document: Schema) -> None:
+def schema(document: DocumentKind) -> None:
     """Print the JSON Schema of a model, a delta or a merge's result."""
     from gtpd.causal.documents import json_schema
 

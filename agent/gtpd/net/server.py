@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from itertools import count
 from typing import Any
 
@@ -10,7 +10,7 @@ import grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from gtpd.errors import InputError
-from gtpd.net.options import server_options
+from gtpd.net.options import Options, server_options
 from gtpd.net.tls import Credentials
 
 SERVICE = "gtpd.v1.GossipService"
@@ -77,29 +77,35 @@ async def serving(
         await server.stop(STOP_GRACE)
 
 
-@asynccontextmanager
-async def serving_neighbours(
+def new_server(service: str, method: str, handler: Any, options: Options) -> grpc.aio.Server:
+    """A server for one method on raw bytes, so that a malformed message is the handler's to refuse."""
+    handlers = [grpc.method_handlers_generic_handler(service, {method: handler})]
+    return grpc.aio.server(handlers=handlers, options=options)
+
+
+def mutual_tls(
+    credentials: Credentials, on_connection: Callable[[], Any] = lambda: None
+) -> grpc.ServerCredentials:
+    """`on_connection` is called before each handshake, and returns None to keep the certificate."""
+    configuration = grpc.ssl_server_certificate_configuration(
+        [(credentials.key, credentials.certificate)], credentials.authority
+    )
+    return grpc.dynamic_ssl_server_credentials(
+        configuration, on_connection, require_client_authentication=True
+    )
+
+
+def serving_neighbours(
     address: str | None,
     credentials: Credentials,
     exchange: Callable[[object, Context], Awaitable[None]],
     refusals: Refusals,
     patience: float,
-) -> AsyncIterator[None]:
-    server = grpc.aio.server(options=server_options(patience))
-    # Raw bytes in and out: a payload is encoded once for all, and a malformed packet must not end a stream.
+) -> AbstractAsyncContextManager[None]:
     handler: Any = grpc.stream_stream_rpc_method_handler(exchange)
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, {"Exchange": handler})])
+    server = new_server(SERVICE, "Exchange", handler, server_options(patience))
     add_health(server, refusals.admitted)
-    configuration = grpc.ssl_server_certificate_configuration(
-        [(credentials.key, credentials.certificate)], credentials.authority
-    )
-    mutual_tls = grpc.dynamic_ssl_server_credentials(
-        configuration,
-        refusals.connecting,  # type: ignore[arg-type]  # None keeps the configuration
-        require_client_authentication=True,
-    )
-    async with serving(server, address, mutual_tls):
-        yield
+    return serving(server, address, mutual_tls(credentials, refusals.connecting))
 
 
 @asynccontextmanager
