@@ -7,8 +7,7 @@ from pathlib import Path
 from gtpd.errors import InputError
 from gtpd.schema import Number
 from gtpd.tabular.dataset import load_local_dataset
-from gtpd.tabular.drafting import Choices, Draft, draft_schema
-from gtpd.tabular.wording import remarks
+from gtpd.tabular.drafting import Choices, Draft, draft_schema, remarks
 from gtpd.tasks.settings import TABLE
 from gtpd_orchestrator.federation import Federation
 from gtpd_orchestrator.runfile import RunFile
@@ -53,7 +52,7 @@ def check_tables(federation: Federation) -> None:
     paths = table_paths(federation.run)
     holdings = {path: load_local_dataset(federation.plan(agent), path) for agent, path in enumerate(paths)}
     for path, holding in holdings.items():
-        for remark in holding.examples.remarks:
+        for remark in holding.table.remarks:
             print(f"note: {path}: {remark}", file=sys.stderr)
 
 

@@ -122,9 +122,9 @@ def test_a_million_rows_take_memory_in_proportion_to_their_file(tmp_path):
     script = """
 import resource
 from pathlib import Path
-from tests.tabular.exports import load_examples, schema_of
+from tests.tabular.exports import load_table, schema_of
 before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-features = load_examples(Path(input()), schema_of(Path(input()))).features
+features = load_table(Path(input()), schema_of(Path(input()))).features
 print(len(features), features.width, 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before))
 """
     paths = f"{tmp_path / 'large.csv'}\n" * 2
