@@ -17,8 +17,8 @@ import uvloop
 from benchmarks.timing import milliseconds, ratio, row, side, table
 from benchmarks.workloads import vectors
 from gtpd.addresses import Reservation
-from gtpd.codecs.dense import Assembler, Compressor, Outgoing, Payload
-from gtpd.net.link import Link, Traffic
+from gtpd.codecs.dense import Assembler, Compressor, Encoder, Outgoing, Payload
+from gtpd.net.link import Link, Receiver, Traffic
 from gtpd.net.options import client_options, keep_freed_buffers, open_channel
 from gtpd.net.server import EXCHANGE, Refusals, serving_neighbours
 from gtpd.net.tls import Credentials, agent_name, load_key, new_key
@@ -73,18 +73,22 @@ async def _ours(frames: list[Outgoing]) -> float:
     arrived: asyncio.Queue[Frame] = asyncio.Queue()
     traffic, [channels, width] = Traffic(), frames[0].payload.vectors.shape
 
-    def deliver(event: object) -> None:
-        if isinstance(event, Frame):
-            arrived.put_nowait(event)
+    assembler, encoder = Assembler((channels, width), len(frames)), Encoder()
+
+    def feed(packet: bytes) -> int:
+        for event in assembler.feed(packet):
+            if isinstance(event, Frame):
+                arrived.put_nowait(event)
+        return assembler.cost
 
     def move(frame: Outgoing) -> Awaitable[Frame]:
         traffic.earn(frame.payload.chunks)
         # A new payload, as an old one may still hold its packet.
-        links[0].send(replace(frame, payload=replace(frame.payload)))
+        links[0].send(encoder.packets(replace(frame, payload=replace(frame.payload))))
         return arrived.get()
 
     async with _stream() as ends:
-        links = [Link(end, Assembler((channels, width), len(frames)), traffic, deliver) for end in ends]
+        links = [Link(end, Receiver(feed, print), traffic, backlog=1) for end in ends]
         taken = await _timed(frames, move)
         for link in links:
             link.cut()

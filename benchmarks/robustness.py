@@ -13,9 +13,8 @@ from pathlib import Path
 # The cores go to the workers, and numpy reads this only as it is imported.
 os.environ["OMP_NUM_THREADS"] = "1"
 
-from gtpd_lab.search import Effort, Measure, Threat, in_percent, measuring, search
-from gtpd_lab.sweep.findings import estimate
-from gtpd_lab.sweep.pool import usable_cores, worker_pool
+from gtpd_lab.experiments import estimate, usable_cores, worker_pool
+from gtpd_lab.search import Candidate, Effort, Measure, in_percent, measuring, search
 from gtpd_orchestrator.runfile import RunFile, parse_run
 
 # Searches run on seed 0. The rule was tuned on seeds from 100 up.
@@ -56,11 +55,11 @@ class Bench:
         return parse_run(table, changes, source="the reference setting", folder=Path())
 
     def accuracies(self, run: RunFile, attack: str = "none", seeds: Sequence[int] = SEEDS) -> list[float]:
-        return self._measure([Threat(attack).against(run, seed) for seed in seeds])
+        return self._measure([Candidate(attack).against(run, seed) for seed in seeds])
 
     def worst(self, run: RunFile, attacks: Sequence[str], searched: int = 1, finalists: int = 1) -> str:
-        threat, figure = search(run, attacks, Effort(searched, finalists, len(SEEDS)), self._measure).worst
-        return f"{in_percent(figure)} ({threat})"
+        candidate, figure = search(run, attacks, Effort(searched, finalists, len(SEEDS)), self._measure).worst
+        return f"{in_percent(figure)} ({candidate})"
 
     def mnist(self) -> Iterator[str]:
         for name, changes in SETTINGS.items():
@@ -102,10 +101,10 @@ class Bench:
         for loss in ("plain", "balanced"):
             for rule in (OURS, "trimmed-mean"):
                 run = self.reference(rule, f"task.loss={loss}", "task.model=mlp", "rounds=300")
-                threats = [Threat(attack) for attack in ("centre", "scatter-fixed")]
-                figures = self._measure([threat.against(run, SEEDS[0]) for threat in threats])
+                candidates = [Candidate(attack) for attack in ("centre", "scatter-fixed")]
+                figures = self._measure([candidate.against(run, SEEDS[0]) for candidate in candidates])
                 listed = ", ".join(
-                    f"{100 * x:.1f} ({threat})" for x, threat in zip(figures, threats, strict=True)
+                    f"{100 * x:.1f} ({candidate})" for x, candidate in zip(figures, candidates, strict=True)
                 )
                 yield f"MLP, {loss} loss, {rule}: {listed}"
 

@@ -9,19 +9,21 @@ from pathlib import Path
 
 import torch
 
-from gtpd.replica import Trainer
+from gtpd.replica import AgentReplica
 from gtpd.training.flat_model import FlatModel
 
 
 class BeforeEachGradient:
     def install(self):
-        learn = Trainer.learn
+        learn, rounds = AgentReplica.learn, set()
 
-        def faulty(trainer):
-            self.fire(trainer.step.round)
-            learn(trainer)
+        def faulty(replica):
+            if replica.step.round not in rounds:
+                rounds.add(replica.step.round)
+                self.fire(replica.step.round)
+            learn(replica)
 
-        Trainer.learn = faulty
+        AgentReplica.learn = faulty
 
 
 @dataclass

@@ -51,7 +51,7 @@ class Relay:
     def between(self, bed, side):
         """Each agent's `peers`, so that every edge out of `side` passes through the relay."""
         relayed = {agent: self.to(address) for agent, address in bed.addresses.items()}
-        graph = bed.register.federation.graph
+        graph = bed.store.federation.graph
         return {a: {n: relayed[n] for n in graph[a] if (a in side) != (n in side)} for a in bed.agents}
 
     async def _pump(self, reader, writer):

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from gtpd.addresses import Reservation
-from gtpd.cli.process import run_agent
+from gtpd.cli.agent import run_agent
 from gtpd.daemon.options import AgentOptions
 from gtpd.errors import GtpdError
 from gtpd.net.enrolment import read_invitation

@@ -1,10 +1,14 @@
-"""Writes that survive a crash at any instant, and one owner per folder."""
+"""Writes that survive a crash at any instant, one owner per folder, and CSV that is safe to open."""
 
+import csv
 import fcntl
+import math
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 from gtpd.errors import InputError, RunError
 
@@ -87,3 +91,17 @@ def is_owned(folder: Path) -> bool:
     except OSError as error:
         return isinstance(error, BlockingIOError | PermissionError)
     return False
+
+
+# A spreadsheet runs a cell that starts so, unless it is a number.
+_FORMULA = re.compile(r"\s*(?![-+]\d+(\.\d+)?\Z)[-+=@]")
+
+
+def write_csv(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
+    csv.writer(file).writerows(map(_inert, row) for row in rows)
+
+
+def _inert(value: object) -> object:
+    if isinstance(value, str) and _FORMULA.match(value):
+        return f"'{value}"
+    return None if isinstance(value, float) and not math.isfinite(value) else value

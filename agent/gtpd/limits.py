@@ -13,6 +13,9 @@ MAX_PARAMETERS = 1 << 30
 MAX_TENSORS = 50_000
 # Squares of norms must fit float32, or a Gram matrix overflows.
 MAX_FRAME_NORM = 1e15
+# Well under gRPC's message limit, which therefore caps no model.
+CHUNK_BYTES = 1 << 20
+MAX_PACKET_BYTES = CHUNK_BYTES + 4096
 # A table is held in memory, at 8 to 12 bytes a cell while it is read.
 MAX_TABLE_BYTES = 2 << 30
 # The schema travels in a run file and in every plan.

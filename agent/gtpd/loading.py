@@ -23,7 +23,7 @@ class LoadedTask:
     device: torch.device
     # What the model's inputs and outputs mean. Neighbours must have the same.
     data_digest: bytes
-    # Given where a batch is (inputs, labels from 0 to classes − 1). It is 1 where the labels are amounts.
+    # Given where a batch is (inputs, labels from 0 to classes − 1). It is 1 where the task is regression.
     classes: int | None = None
     # What became of a table's rows.
     rows: str = ""
@@ -42,10 +42,10 @@ def load_task(plan: Plan, sources: Sources, first_round: int = 1) -> LoadedTask:
     if plan.task.data in TABLES:
         if sources.data is None:
             raise InputError("in this run each site brings its own table; give yours with --data FILE.csv")
-        holding, schema = load_local_dataset(plan, sources.data), plan.task.table()
-        tasks = TableTasks(plan, holding, device)
+        local, schema = load_local_dataset(plan, sources.data), plan.task.table()
+        tasks = TableTasks(plan, local, device)
         return LoadedTask(
-            tasks.together(first_round), tasks.card(), device, schema.digest, schema.outputs, str(holding)
+            tasks.together(first_round), tasks.card(), device, schema.digest, schema.outputs, str(local)
         )
     if sources.data and (plan.task.data == "digits" or sources.data.is_file()):
         raise InputError(

@@ -67,18 +67,26 @@ class Plugin(NamedTuple):
     def _run(self, source: bytes, name: str) -> ModuleType:
         """Runs the very bytes that were hashed: an import would read the file again."""
         if name not in sys.modules:
-            module = sys.modules[name] = ModuleType(name)
-            module.__file__ = str(self.file)
             try:
-                exec(compile(source, self.file, "exec"), vars(module))
+                run_as_module(source, self.file, name)
             except Exception as error:
-                del sys.modules[name]
                 frames = traceback.extract_tb(error.__traceback__)
                 lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(self.file)]
                 raise InputError(
                     f"{self.file}{''.join(lines[-1:])}: {type(error).__name__}: {error}; correct the plug-in"
                 ) from None
         return sys.modules[name]
+
+
+def run_as_module(source: bytes, file: Path, name: str) -> ModuleType:
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(file)
+    try:
+        exec(compile(source, file, "exec"), vars(module))
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
 
 
 def is_plugin(name: object) -> bool:

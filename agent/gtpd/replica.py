@@ -1,110 +1,160 @@
-"""One agent's mathematics: its rule and its flat_model, fed from frames. It runs off the event loop."""
+"""A round, written once: the local update, then the codec, then the rule. It has no socket and no clock.
 
-from collections.abc import Iterable
+A driver calls `publish`, carries the frames, and calls `combine`. A daemon drives one agent, and a simulation
+many at once: in the shapes, A is agents, K neighbour slots, C channels and d parameters.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gtpd.aggregators.arrays import Array, squares
-from gtpd.codecs.dense import Compressor, Payload
+from gtpd.aggregators.arrays import prefer_numpy
+from gtpd.codecs.dense import Compressor, Payload, compresses, measurable
 from gtpd.errors import RunError
 from gtpd.limits import MAX_FRAME_NORM
 from gtpd.plan import Plan
-from gtpd.roster import tolerated
-from gtpd.rounds.coins import CoinKeys, toss
+from gtpd.roster import CoinKeys, Roster, tolerated, toss
 from gtpd.rounds.machine import Close
-from gtpd.rules.rule import Edges, Inbox, Rule, State, Step, Verdict
-from gtpd.state.checkpoints import Checkpoint
+from gtpd.rules.rule import Checkpoint, Edges, Inbox, Rule, State, Step, Verdict
 from gtpd.training.flat_model import BUFFER, FlatModel
 
-
-def _one_agent(slots: Iterable[float]) -> torch.Tensor:
-    """Through numpy, which reads a list several times faster."""
-    return torch.from_numpy(np.array([list(slots)]))
+# From the points (A, d) that the rule asks about, each agent's loss and its gradient (A, d).
+LocalUpdate = Callable[[Tensor, Step], tuple[Sequence[float], Tensor]]
 
 
-class Trainer:
+class Replica:
     def __init__(
-        self, plan: Plan, rule: Rule, flat_model: FlatModel, keys: CoinKeys, saved: Checkpoint | None = None
+        self,
+        rule: Rule,
+        rounds: int,
+        rosters: Sequence[Roster],
+        edges: Edges,
+        initial: Tensor,
+        local_update: LocalUpdate,
     ) -> None:
-        self._plan = plan
-        self._rule = rule
-        self._flat_model = flat_model
-        self.neighbours = [neighbour.index for neighbour in plan.neighbours]
-        self._coin_keys = [keys.for_neighbour(n, shared=rule.shares_coins) for n in self.neighbours]
-        weights = torch.tensor([[neighbour.weight for neighbour in plan.neighbours]], dtype=torch.float64)
-        self._edges = Edges(torch.ones_like(weights, dtype=torch.bool), weights)
-        self._no_frame = torch.zeros(()).expand(1, len(rule.channels), flat_model.size)
-        self._state = rule.start(flat_model.decision().unsqueeze(0), self._edges)
-        if saved:
-            self._state |= {name: value for name, value in saved.state.items() if not name.startswith(BUFFER)}
-            flat_model.restore_buffers(saved.state)
-        self.step = self._step(saved.round + 1 if saved else 1)
-        # The state between two rounds, which is what is safe to save at any moment.
-        self.committed = self._commit(self._state)
-        self.loss = torch.nan
+        self.rule, self.rosters, self.edges = rule, rosters, edges
+        self._rounds = rounds
+        self._local_update = local_update
+        self._coin_keys = [roster.coin_keys(shared=rule.shares_coins) for roster in rosters]
         self._compressor = Compressor()
+        self._learnt_in = 0
+        self.state = rule.start(initial.expand(len(rosters), -1).contiguous(), edges)
+        self.step = self._step(1)
+        self.losses: Sequence[float] = [torch.nan] * len(rosters)
 
     def learn(self) -> None:
-        self.loss, gradient = self._flat_model.gradient(self._rule.probe(self._state)[0])
-        self._check("gradient", gradient)
-        self._state = self._rule.absorb(self._state, gradient.unsqueeze(0), self.step)
+        """The round's local update, unless it is made. A driver may call it while the frames travel."""
+        if self._learnt_in != self.step.round:
+            self._learnt_in = self.step.round
+            self.losses, gradients = self._local_update(self.rule.probe(self.state), self.step)
+            self._check("gradient", gradients)
+            self.state = self.rule.absorb(self.state, gradients, self.step)
 
-    def frame(self) -> tuple[Payload, dict[int, int]]:
-        """This round's payload, and each neighbour's tag. Call it once a round."""
-        vectors = self._rule.publish(self._state).numpy()[0]
-        self._check("frame", vectors)
-        tags = self._rule.tags(self._state, self._edges).tolist()[0]
-        if self._plan.rule.compresses(vectors.size):
-            payload = self._compressor.payload(self.step.round, vectors)
-        else:
-            payload = Payload(vectors)
-        return payload, dict(zip(self.neighbours, tags, strict=True))
+    def publish(self) -> tuple[Payload, Tensor]:
+        """The round's frames, one after another (A × C, d), and the tags (A, K). Call it once a round."""
+        if self.rule.frame_needs_gradient:
+            self.learn()
+        frames = self.rule.publish(self.state)
+        self._check("frame", frames)
+        vectors, tags = prefer_numpy(frames.flatten(0, 1)), self.rule.tags(self.state, self.edges)
+        if compresses(self.rule.settings, frames.numel() // len(frames)):
+            return self._compressor.payload(self.step.round, vectors), tags
+        return Payload(vectors), tags
 
-    def combine(self, close: Close) -> Verdict:
-        frames = [close.frames.get(neighbour) for neighbour in self.neighbours]
-        inbox = Inbox(
-            [torch.from_numpy(frame.vectors[None]) if frame else self._no_frame for frame in frames],
-            present=_one_agent(frame is not None for frame in frames),
-            coins=_one_agent(toss(key, close.round) for key in self._coin_keys),
-            tags=_one_agent(frame.tag if frame else 0 for frame in frames),
-            renewed=_one_agent(neighbour in close.renewed for neighbour in self.neighbours),
-        )
-        edges = self._edges
-        if close.denied:
-            edges = replace(edges, planned=_one_agent(n not in close.denied for n in self.neighbours))
-        state, verdict = self._rule.combine(self._state, inbox, edges, self.step)
-        if close.anchors and self._rule.rejoins:
-            state = self._rejoined(state, close)
-        self._check("model", state["decision"])
-        self._state, self.step = state, self._step(close.following, close.following - close.round - 1)
-        self.committed = self._commit(state)
+    def combine(
+        self,
+        frames: Tensor | Sequence[Tensor],
+        present: Tensor,
+        tags: Tensor,
+        renewed: Tensor,
+        following: int | None = None,
+    ) -> Verdict:
+        """Ends the round with what an `Inbox` holds. The next is `following`, if some are to be skipped."""
+        self.learn()
+        round, slots = self.step.round, present.shape[1]
+        coins = [[toss(key, round) for key in keys] + [0.0] * (slots - len(keys)) for keys in self._coin_keys]
+        inbox = Inbox(frames, present, _tensor(coins).to(present.device), tags, renewed)
+        self.state, verdict = self.rule.combine(self.state, inbox, self.edges, self.step)
+        self._check("model", self.state["decision"].unsqueeze(1))
+        self.step = self._step(following or round + 1, following - round - 1 if following else 0)
         return verdict
 
-    def _rejoined(self, state: State, close: Close) -> State:
+    def _step(self, round: int, skipped: int = 0) -> Step:
+        return Step(round, self.rule.settings.step_size_at(round, self._rounds), skipped)
+
+    def _check(self, what: str, values: Tensor) -> None:
+        """To a simulation, divergence is a result like any other."""
+
+
+class AgentReplica(Replica):
+    """A real agent's: it may be saved, be absent for a while, or diverge. It runs off the event loop."""
+
+    def __init__(
+        self, plan: Plan, rule: Rule, model: FlatModel, keys: CoinKeys, saved: Checkpoint | None = None
+    ) -> None:
+        def local_update(points: Tensor, step: Step) -> tuple[list[float], Tensor]:
+            loss, gradient = model.gradient(points[0])
+            return [loss], gradient.unsqueeze(0)
+
+        self.neighbours = [neighbour.index for neighbour in plan.neighbours]
+        weights = _tensor([[neighbour.weight for neighbour in plan.neighbours]])
+        edges = Edges(torch.ones_like(weights, dtype=torch.bool), weights)
+        roster = Roster(plan.index, self.neighbours, keys)
+        super().__init__(rule, plan.rounds, [roster], edges, model.decision(), local_update)
+        self._name, self._model = plan.name, model
+        self._no_frame = torch.zeros(()).expand(1, len(rule.channels), model.size)
+        if saved:
+            self.state |= {name: value for name, value in saved.state.items() if not name.startswith(BUFFER)}
+            self.step = self._step(saved.round + 1)
+            model.restore_buffers(saved.state)
+        # The state between two rounds, which is what is safe to save at any moment.
+        self.committed = self._checkpoint()
+
+    def close(self, close: Close) -> Verdict:
+        """Ends the round as the round machine says."""
+        self.edges = replace(self.edges, planned=_tensor([[n not in close.denied for n in self.neighbours]]))
+        frames = [close.frames.get(neighbour) for neighbour in self.neighbours]
+        verdict = self.combine(
+            [torch.from_numpy(frame.vectors[None]) if frame else self._no_frame for frame in frames],
+            present=_tensor([[frame is not None for frame in frames]]),
+            tags=_tensor([[frame.tag if frame else 0 for frame in frames]]),
+            renewed=_tensor([[neighbour in close.renewed for neighbour in self.neighbours]]),
+            following=close.following,
+        )
+        if close.anchors and self.rule.rejoins:
+            self.state = self.state | self._rejoined(close)
+        self.committed = self._checkpoint()
+        return verdict
+
+    def _rejoined(self, close: Close) -> State:
+        """After a long absence. A rule moves a little each round, and may distrust a model that is far from
+        its own, so it could take longer to close the gap than the run has left."""
         others = torch.from_numpy(np.stack([frame.vectors for frame in close.anchors]))
         liars = tolerated(len(set(self.neighbours) - close.denied))
-        return state | {
-            channel: rejoin(state[channel][0], others[:, position], liars).unsqueeze(0)
-            for position, channel in enumerate(self._rule.channels)
-            if channel in state
+        return {
+            channel: rejoin(self.state[channel][0], others[:, position], liars).unsqueeze(0)
+            for position, channel in enumerate(self.rule.channels)
+            if channel in self.state
         }
 
-    def _step(self, round: int, skipped: int = 0) -> Step:
-        return Step(round, self._plan.rule.step_size_at(round, self._plan.rounds), skipped)
+    def _checkpoint(self) -> Checkpoint:
+        lasting = {name: tensor for name, tensor in self.state.items() if name not in self.rule.transient}
+        return Checkpoint(self.step.round - 1, lasting | self._model.buffers())
 
-    def _commit(self, state: State) -> Checkpoint:
-        lasting = {name: tensor for name, tensor in state.items() if name not in self._rule.transient}
-        return Checkpoint(self.step.round - 1, lasting | self._flat_model.buffers())
-
-    def _check(self, what: str, values: Array) -> None:
-        if not squares(values).sum() <= MAX_FRAME_NORM**2:
+    def _check(self, what: str, values: Tensor) -> None:
+        if not measurable(values).all():
             raise RunError(
-                f"{self._plan.name} diverged: its {what} in round {self.step.round} is not finite, or above "
+                f"{self._name} diverged: its {what} in round {self.step.round} is not finite, or above "
                 f"{MAX_FRAME_NORM:.0e}; lower rule.step_size, or check its data (its checkpoint is kept)"
             )
+
+
+def _tensor(rows: Sequence[Sequence[float]]) -> Tensor:
+    """Through numpy, which reads a list several times faster."""
+    return torch.from_numpy(np.array(rows))
 
 
 def rejoin(own: Tensor, others: Tensor, liars: int) -> Tensor:

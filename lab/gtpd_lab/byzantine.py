@@ -2,16 +2,15 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Set
+from collections.abc import Callable, Set
 from contextlib import nullcontext
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gtpd.cli.process import run_daemon
 from gtpd.codecs.dense import Payload
-from gtpd.daemon.exchange import Exchange
+from gtpd.daemon.exchange import FrameExchange
 from gtpd.daemon.handshake import Handshake
 from gtpd.daemon.options import AgentOptions
 from gtpd.daemon.startup import EnrolledAgent, joined
@@ -19,12 +18,11 @@ from gtpd.daemon.telemetry import Stopwatch, first_status, reporting
 from gtpd.errors import InputError
 from gtpd.loading import LoadedTask, load_task
 from gtpd.net.server import serving_probes
-from gtpd.replica import Trainer
+from gtpd.replica import AgentReplica
 from gtpd.rounds.machine import Close
 from gtpd.rules.adaptive import SUM_RETENTION
 from gtpd.rules.registry import make_rule
-from gtpd.rules.rule import Channel, Step
-from gtpd.state.folder import StateFolder
+from gtpd.rules.rule import Channel, Step, Verdict
 from gtpd.state.history import Record, append_record, record_due, rewind_history
 from gtpd.training.flat_model import FlatModel
 from gtpd_lab.attacks.attack import Attack, Insider, attack_class, forged_by
@@ -63,25 +61,29 @@ class Attacker(ABC):
         self._rule = make_rule(enrolled.plan.rule, enrolled.options.rule)
         self.status = first_status(enrolled, self._rule, round=0)
         # The handshake asks for the model's layout and initial values.
-        self.exchange = Exchange(enrolled, self._rule, Handshake(enrolled.plan, site), self.status, victims)
-        self._last: dict[int, Payload] = {}
+        self.exchange = FrameExchange(
+            enrolled, self._rule, Handshake(enrolled.plan, site), self.status, victims
+        )
+        self._stopwatch = Stopwatch()
 
     async def attack(self) -> None:
-        plan, history, stopwatch = self._enrolled.plan, self._enrolled.folder.history, Stopwatch()
-        rewind_history(history, 0)
-        while self.exchange.rounds.round <= plan.rounds:
-            close = await self._play_round()
-            self.status.round = close.following - 1
-            stopwatch.round_ended()
-            if record_due(close.round, close.following, plan.rounds):
-                pace = stopwatch.read()
-                append_record(history, Record(round=self.status.round, rounds_run=pace.rounds + 1, pace=pace))
+        rewind_history(self._enrolled.folder.history, 0)
+        say_done = await self._play()
         self.status.phase = "finished"
-        self.exchange.send(plan.rounds + 1, self._last, {})
+        say_done()
         await self.exchange.linger()
 
     @abstractmethod
-    async def _play_round(self) -> Close: ...
+    async def _play(self) -> Callable[[], None]:
+        """All the rounds. Returns what sends the last frame."""
+
+    def _round_ended(self, round: int, _: Verdict | None = None) -> None:
+        self.status.round = self.exchange.rounds.round - 1
+        self._stopwatch.round_ended()
+        if record_due(round, self.status.round + 1, self._enrolled.plan.rounds):
+            pace = self._stopwatch.read()
+            record = Record(round=self.status.round, rounds_run=pace.rounds + 1, pace=pace)
+            append_record(self._enrolled.folder.history, record)
 
 
 class Forger(Attacker):
@@ -97,16 +99,23 @@ class Forger(Attacker):
         # Trained now, or its first frames would be late.
         self._lure = train_lure(plan, enrolled.options.sources) if attack.needs_lure else None
         self._forged = 0
+        self._last: dict[int, Payload] = {}
         if attack.speaks:
             initial = flat_model.decision().expand(len(self._rule.channels), -1)
             self._last = dict.fromkeys(victims, Payload(initial.numpy()))
+
+    async def _play(self) -> Callable[[], None]:
+        rounds = self._enrolled.plan.rounds
+        while self.exchange.rounds.round <= rounds:
+            self._round_ended((await self._play_round()).round)
+        return lambda: self.exchange.send(rounds + 1, self._last, {})
 
     async def _play_round(self) -> Close:
         close = await self.exchange.close_round()
         if not self._attack.speaks and close.round >= self._start_round:
             self._last = {}
         elif close.frames:
-            payloads = await asyncio.to_thread(self._forge, close)
+            payloads = await self.exchange.compute(self._forge, close)
             # A victim that saw a tag unlike its own would wipe what we have pushed into its flow.
             self.exchange.send(close.round, payloads, {n: frame.tag for n, frame in close.frames.items()})
             self._last |= payloads
@@ -140,17 +149,10 @@ class Poisoner(Attacker):
         )
         flat_model = FlatModel(task, plan.rule.weight_decay, site.device)
         super().__init__(enrolled, victims, site)
-        self._trainer = Trainer(plan, self._rule, flat_model, enrolled.identity.coin_keys)
+        self._replica = AgentReplica(plan, self._rule, flat_model, enrolled.identity.coin_keys)
 
-    async def _play_round(self) -> Close:
-        await asyncio.to_thread(self._trainer.learn)
-        payload, tags = self._trainer.frame()
-        self._last = dict.fromkeys(tags, payload)
-        tags = self.exchange.rounds.publish(payload.vectors, tags)
-        self.exchange.send(self._trainer.step.round, self._last, tags)
-        close = await self.exchange.close_round()
-        await asyncio.to_thread(self._trainer.combine, close)
-        return close
+    async def _play(self) -> Callable[[], None]:
+        return await self.exchange.train(self._replica, self._round_ended)
 
 
 def real_attack(group: Byzantine) -> Attack | Insider:
@@ -164,24 +166,21 @@ def real_attack(group: Byzantine) -> Attack | Insider:
     return attack
 
 
-def run_byzantine(options: AgentOptions, group: Byzantine, accomplices: Set[int]) -> None:
-    attack = real_attack(group)
-
-    async def main() -> None:
-        async with (
-            joined(options) as enrolled,
-            serving_probes(enrolled.options.health) if enrolled.options.health else nullcontext(),
-        ):
-            victims = [n.index for n in enrolled.plan.neighbours if n.index not in accomplices]
-            if victims:
-                attacker = (
-                    Poisoner(enrolled, victims, attack, group.start_round)
-                    if isinstance(attack, Insider)
-                    else Forger(enrolled, victims, attack, group.start_round)
-                )
-                async with reporting(enrolled.folder, attacker.status), attacker.exchange.open():
-                    await attacker.attack()
-            if options.stay:
-                await asyncio.Event().wait()
-
-    run_daemon(options.state, StateFolder(options.state).log, main, quiet=options.quiet)
+async def attack(
+    options: AgentOptions, adversary: Attack | Insider, start_round: int, accomplices: Set[int]
+) -> None:
+    async with (
+        joined(options) as enrolled,
+        serving_probes(enrolled.options.health) if enrolled.options.health else nullcontext(),
+    ):
+        victims = [n.index for n in enrolled.plan.neighbours if n.index not in accomplices]
+        if victims:
+            attacker = (
+                Poisoner(enrolled, victims, adversary, start_round)
+                if isinstance(adversary, Insider)
+                else Forger(enrolled, victims, adversary, start_round)
+            )
+            async with reporting(enrolled.folder, attacker.status), attacker.exchange.open():
+                await attacker.attack()
+        if options.stay:
+            await asyncio.Event().wait()

@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 import pytest
 
-from gtpd.codecs.dense import CHUNK_BYTES
+from gtpd.limits import CHUNK_BYTES
 from gtpd.net.server import EXCHANGE
 from gtpd.net.tls import agent_name, load_key
 from gtpd.v1.gossip_pb2 import Hello, Packet
@@ -118,7 +118,7 @@ def test_a_neighbour_with_another_model_is_turned_away(testbed):
 def test_callers_without_a_neighbours_certificate_are_refused_and_counted(testbed):
     bed, stranger = testbed(network={"agents": 5, "topology": "ring"}), testbed()
     own = bed.identity(0).credentials
-    expired = bed.register.authority.issue(agent_name(0), load_key(own.key).public_key(), days=-0.5)
+    expired = bed.store.authority.issue(agent_name(0), load_key(own.key).public_key(), days=-0.5)
     callers = {
         "none": grpc.ssl_channel_credentials(own.authority),
         "another run's": replace(stranger.identity(0).credentials, authority=own.authority).for_channel(),

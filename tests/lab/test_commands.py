@@ -11,7 +11,7 @@ from gtpd.state.folder import StateFolder
 from gtpd.state.history import read_history
 from gtpd.state.identity import load_identity
 from gtpd_lab.byzantine import real_attack
-from gtpd_lab.cli.simulating import simulate_once
+from gtpd_lab.cli.local import simulate_once
 from gtpd_lab.simulation.engine import simulate
 from gtpd_orchestrator.federation import lay_out
 from gtpd_orchestrator.runfile import load_run

@@ -2,12 +2,12 @@ import pytest
 import torch
 
 from gtpd.errors import InputError
-from gtpd.rounds.coins import CoinKeys
+from gtpd.roster import CoinKeys
 from gtpd.rules.registry import RULES
 from gtpd.tasks.datasets import load_dataset
 from gtpd.training.builtin import builtin_task
 from gtpd.training.flat_model import FlatModel
-from gtpd_lab.simulation import mesh
+from gtpd_lab.simulation import gossip
 from gtpd_lab.simulation.engine import simulate
 from gtpd_lab.simulation.tasks import BatchedTasks
 from gtpd_orchestrator.runfile import refuse_simulator_only
@@ -49,7 +49,7 @@ def test_the_size_of_the_blocks_changes_nothing(rule, monkeypatch):
         "byzantine.attack=hug",
     )
     whole = models(simulated(*settings, "simulation.frame_loss=0.2"))
-    monkeypatch.setattr(mesh, "BLOCK_NUMBERS", 1)
+    monkeypatch.setattr(gossip, "BLOCK_NUMBERS", 1)
     torch.testing.assert_close(models(simulated(*settings, "simulation.frame_loss=0.2")), whole)
 
 

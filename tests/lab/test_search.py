@@ -3,7 +3,7 @@ import math
 import pytest
 
 from gtpd.errors import InputError
-from gtpd_lab.search import Effort, Threat, run_search, search
+from gtpd_lab.search import Candidate, Effort, run_search, search
 from tests.lab.runs import federation
 
 RUN = federation("byzantine.count=1", "seed=7").run
@@ -24,7 +24,7 @@ def test_it_finds_a_weak_strength_that_harms_most_and_confirms_it_on_other_seeds
         return {"echo": 0.6, "alie": 0.7}.get(attack) or 0.1 + abs(math.log(strength / 0.45)) / 4
 
     found, seen = searched(accuracy, ["echo", "alie", "fixed"], Effort(None, 2, 3))
-    assert [(threat.attack, threat.strength) for threat in found.confirmed] == [
+    assert [(candidate.attack, candidate.strength) for candidate in found.confirmed] == [
         ("fixed", 0.442),
         ("echo", None),
     ]
@@ -36,7 +36,7 @@ def test_it_finds_a_weak_strength_that_harms_most_and_confirms_it_on_other_seeds
 def test_it_stops_where_stronger_is_always_worse_and_spares_the_milder_attacks():
     found, _ = searched(lambda attack, a: 1 / a if attack == "ipm" else 1, ["alie", "ipm"], Effort(1, 1, 1))
     assert found.worst[0].strength == 32
-    assert [threat for threat in found.screened if threat.attack == "alie"] == [Threat("alie")]
+    assert [candidate for candidate in found.screened if candidate.attack == "alie"] == [Candidate("alie")]
 
 
 @pytest.mark.parametrize(

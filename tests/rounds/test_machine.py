@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gtpd.rounds.coins import CoinKeys, toss
+from gtpd.roster import CoinKeys, Roster, toss
 from gtpd.rounds.machine import Close, GiveUp, Rounds, Wait
 from gtpd.rounds.mailbox import Frame
 from gtpd.rounds.timing import Timing
@@ -120,8 +120,8 @@ def test_only_after_a_long_absence_does_an_agent_take_up_its_neighbours_model(ah
 
 def test_coins_are_uniform_shared_along_an_edge_and_otherwise_private():
     one, other = CoinKeys({1: b"edge"}, b"one"), CoinKeys({0: b"edge"}, b"other")
-    assert one.for_neighbour(1, shared=True) == other.for_neighbour(0, shared=True)
-    assert len({keys.for_neighbour(n, shared=False) for keys in (one, other) for n in (0, 1)}) == 4
+    assert Roster(0, [1], one).coin_keys(shared=True) == Roster(1, [0], other).coin_keys(shared=True)
+    assert len({key for keys in (one, other) for key in Roster(2, [0, 1], keys).coin_keys(shared=False)}) == 4
     counts, _ = np.histogram([toss(b"edge", round) for round in range(4000)], bins=4, range=(0, 1))
     assert counts == pytest.approx([1000] * 4, rel=0.1)
 

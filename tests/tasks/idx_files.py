@@ -3,7 +3,7 @@ import struct
 
 import numpy as np
 
-from gtpd.tasks.datasets import FILES
+from gtpd.tasks.idx import FILES
 
 
 def idx_bytes(array):

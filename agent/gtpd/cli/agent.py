@@ -2,11 +2,14 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gtpd.errors import InputError
+
+if TYPE_CHECKING:
+    from gtpd.daemon.options import AgentOptions
 from gtpd.limits import MAX_ROUNDS
 
 # Shared with the Byzantine entry point, which joins a run in the same way.
@@ -75,7 +78,6 @@ def agent(
     stay: Stay = False,
 ) -> None:
     """Run one participant: enrol, then train with its neighbours. Run again, it resumes."""
-    from gtpd.cli.process import run_agent, run_check
     from gtpd.daemon.options import AgentOptions, parse_peers
 
     # One function is both commands, so that they cannot come to take different options.
@@ -100,3 +102,31 @@ def agent(
             stay=stay,
         )
     )
+
+
+def run_agent(options: "AgentOptions") -> None:
+    from gtpd.cli.process import prepare_libraries, run_daemon
+
+    prepare_libraries()
+    from gtpd.daemon.startup import joined
+    from gtpd.state.folder import StateFolder
+
+    async def main() -> None:
+        async with joined(options) as enrolled:
+            # Only now, so that a wrong invitation or port is reported before the wait for torch.
+            from gtpd.daemon.agent import take_part
+
+            await take_part(enrolled)
+
+    run_daemon(options.state, StateFolder(options.state).log, main, quiet=options.quiet)
+
+
+def run_check(options: "AgentOptions") -> None:
+    from gtpd.cli.process import prepare_libraries
+
+    prepare_libraries()
+    import uvloop
+
+    from gtpd.daemon.preflight import check_agent
+
+    uvloop.run(check_agent(options))

@@ -8,10 +8,8 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 
 from gtpd.cli.logs import logging_to
-from gtpd.daemon.options import AgentOptions
-from gtpd.errors import GtpdError
+from gtpd.errors import GtpdError, first_cause
 from gtpd.files import owning
-from gtpd.state.folder import StateFolder
 
 log = logging.getLogger(__name__)
 
@@ -28,12 +26,6 @@ def prepare_libraries() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A large tensor is new memory every round, and small pages cost more to fault in than to compute on.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-
-
-def first_cause(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error
 
 
 def run_daemon(
@@ -58,26 +50,3 @@ def run_daemon(
 
     with owning(folder), logging_to(log_path, quiet=quiet):
         uvloop.run(until_signal())
-
-
-def run_agent(options: AgentOptions) -> None:
-    prepare_libraries()
-    from gtpd.daemon.startup import joined
-
-    async def main() -> None:
-        async with joined(options) as enrolled:
-            # Only now, so that a wrong invitation or port is reported before the wait for torch.
-            from gtpd.daemon.agent import take_part
-
-            await take_part(enrolled)
-
-    run_daemon(options.state, StateFolder(options.state).log, main, quiet=options.quiet)
-
-
-def run_check(options: AgentOptions) -> None:
-    prepare_libraries()
-    import uvloop
-
-    from gtpd.daemon.preflight import check_agent
-
-    uvloop.run(check_agent(options))

@@ -45,7 +45,7 @@ def predict(
     rows: Annotated[Path, typer.Argument(help="The new rows, as .csv or .npz.", metavar="ROWS.csv")],
 ) -> None:
     """Print each row's prediction, and each class's probability, as CSV."""
-    from gtpd.spreadsheets import write_csv
+    from gtpd.files import write_csv
     from gtpd.tabular.predicting import predictions
 
     # Rows hold no reference cycles, and garbage collection, now and at exit, would take a third of the time.

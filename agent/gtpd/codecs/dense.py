@@ -8,18 +8,29 @@ from typing import Literal
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from gtpd.aggregators.arrays import squares
+from gtpd.aggregators.arrays import Array, library, squares
 from gtpd.codecs.quantisation import SPAN, Difference, compress, restore, spans
-from gtpd.limits import MAX_FRAME_NORM
+from gtpd.limits import CHUNK_BYTES, MAX_FRAME_NORM
 from gtpd.rounds.mailbox import Frame, Vectors
+from gtpd.rules.settings import RuleSettings
 from gtpd.v1.gossip_pb2 import Header, Packet
 
-# Well under gRPC's message limit, which therefore caps no model.
-CHUNK_BYTES = 1 << 20
-MAX_PACKET_BYTES = CHUNK_BYTES + 4096
+# Those for which sweeps show that it costs no accuracy. Under 64 KiB, a frame's size is little of its cost.
+COMPRESSED_BY_DEFAULT = ("gt-pd-a", "gossip")
+FEWEST_COMPRESSED_VALUES = 1 << 14
 FLOAT = np.dtype("<f4")
 # The byte that opens each field: its number, and that a length follows.
 HEADER_KEY, CHUNK_KEY = (n << 3 | 2 for n in (Packet.HEADER_FIELD_NUMBER, Packet.CHUNK_FIELD_NUMBER))
+
+
+def compresses(settings: RuleSettings, frame_values: int) -> bool:
+    worthwhile = settings.name in COMPRESSED_BY_DEFAULT and frame_values >= FEWEST_COMPRESSED_VALUES
+    return worthwhile if settings.compression == "auto" else settings.compression == "int8"
+
+
+def measurable(frames: Array) -> Array:
+    """Which frames (..., C, d) an agent accepts: those that are finite, and small enough to measure."""
+    return squares(frames).sum(axis=-1) <= MAX_FRAME_NORM**2
 
 
 @lru_cache
@@ -107,14 +118,15 @@ class Payload:
 
 
 class Compressor:
-    """Turns one agent's frames, in order, into payloads. The first is exact."""
+    """Turns frames, in order, into payloads. The first is exact."""
 
     def __init__(self) -> None:
         self._last: Frame | None = None
 
     def payload(self, round: int, vectors: Vectors) -> Payload:
         # A plug-in may publish another type, and receivers must be able to repeat our sums exactly.
-        vectors = np.ascontiguousarray(vectors, np.float32)
+        xp = library(vectors)
+        vectors = xp.asarray(vectors, dtype=xp.float32)
         payload = Payload(vectors)
         if self._last:
             difference, received = compress(vectors, self._last.vectors)
@@ -140,6 +152,18 @@ class Outgoing:
         for columns in cuts(payload.vectors.shape, difference=bool(difference)):
             yield payload.packet(opening, columns, difference)
             opening = b""
+
+
+class Encoder:
+    """Writes one stream."""
+
+    def __init__(self) -> None:
+        self._written = 0
+
+    def packets(self, frame: Outgoing) -> Iterator[bytes]:
+        """Made as they are sent, since a frame that waits its turn may yet be dropped."""
+        yield from frame.packets(self._written)
+        self._written = frame.round
 
 
 @dataclass(frozen=True)
@@ -228,9 +252,9 @@ class Assembler:
         norm = self._square**0.5 + (self._norm if self._base else 0.0)
         # The bound nearly always settles it, without reading the values again.
         if not norm <= MAX_FRAME_NORM:
+            if not measurable(frame.vectors):
+                return self._reject("too-large" if np.isfinite(frame.vectors).all() else "non-finite")
             norm = sum(squares(frame.vectors).tolist()) ** 0.5
-        if not norm <= MAX_FRAME_NORM:
-            return self._reject("too-large" if np.isfinite(frame.vectors).all() else "non-finite")
         self._accepted, self._norm, self._frame, self._base = frame, norm, None, None
         return frame
 

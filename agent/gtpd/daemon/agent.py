@@ -2,15 +2,10 @@
 
 import asyncio
 import logging
-import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, contextmanager
-from typing import TypeVar
+from contextlib import AsyncExitStack
 
-from gtpd.codecs.dense import Payload
 from gtpd.daemon.deny import DenyFile
-from gtpd.daemon.exchange import Exchange
+from gtpd.daemon.exchange import FrameExchange
 from gtpd.daemon.handshake import Handshake
 from gtpd.daemon.metrics import serve_metrics
 from gtpd.daemon.startup import EnrolledAgent, find_neighbours
@@ -18,16 +13,14 @@ from gtpd.daemon.telemetry import Recorder, first_status, in_background, reporti
 from gtpd.errors import InputError
 from gtpd.loading import load_task
 from gtpd.net.server import serving_probes
-from gtpd.replica import Trainer
-from gtpd.rounds.machine import Close
+from gtpd.replica import AgentReplica
 from gtpd.rules.registry import make_rule
+from gtpd.rules.rule import Verdict
 from gtpd.state.checkpoints import Checkpoints, CheckpointWriter
 from gtpd.state.model import save_model
 from gtpd.training.flat_model import FlatModel
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
-Prepared = tuple[Payload, dict[int, int]]
 
 
 class Agent:
@@ -46,77 +39,35 @@ class Agent:
             log.info("table read", extra={"rows": site.rows})
         handshake = Handshake(plan, site)
         handshake.pin(folder, trained=round > 0)
-        self._trainer = Trainer(plan, self._rule, self._flat_model, enrolled.identity.coin_keys, saved)
+        self._replica = AgentReplica(plan, self._rule, self._flat_model, enrolled.identity.coin_keys, saved)
         self.status = first_status(enrolled, self._rule, round)
-        self._recorder = Recorder(plan, folder, self.status, self._trainer, self._flat_model)
-        self._saver = CheckpointWriter(checkpoints, plan.timing.checkpoint)
-        self.exchange = Exchange(enrolled, self._rule, handshake, self.status, self._trainer.neighbours)
-        # One thread, so that work on the state is done in the order asked, even after a cancellation.
-        self._worker = ThreadPoolExecutor(1, "compute")
+        self._recorder = Recorder(plan, folder, self.status, self._replica, self._flat_model)
+        self._writer = CheckpointWriter(checkpoints, plan.timing.checkpoint)
+        self.exchange = FrameExchange(enrolled, self._rule, handshake, self.status, self._replica.neighbours)
 
     async def train(self) -> None:
-        rounds = self._enrolled.plan.rounds
+        rounds, compute = self._enrolled.plan.rounds, self.exchange.compute
         log.info("resuming" if self.status.round else "starting", extra={"round": self.status.round + 1})
-        await self._compute(self._save)
+        await compute(self._save)
         try:
-            prepared = await self._compute(self._prepare)
-            while self._trainer.step.round <= rounds:
-                self._send(prepared)
-                if not self._rule.frame_needs_gradient:
-                    await self._compute(self._learn)
-                with self._timed("waiting"):
-                    close = await self.exchange.close_round()
-                prepared = await self._compute(self._advance, close)
-                # Or its frames would be held beside the next round's.
-                del close
+            say_done = await self.exchange.train(self._replica, self._round_ended)
         finally:
-            await self._compute(self._save)
-        await self._compute(self._save_model)
+            await compute(self._save)
+        await compute(self._save_model)
         self.status.phase = "finished"
         log.info("finished", extra={"round": rounds, "model": str(self._enrolled.folder.model)})
-        self._send(prepared)
+        say_done()
 
-    def _send(self, prepared: Prepared) -> None:
-        payload, tags = prepared
-        tags = self.exchange.rounds.publish(payload.vectors, tags)
-        self.exchange.send(self._trainer.step.round, dict.fromkeys(tags, payload), tags)
-
-    def _learn(self) -> None:
-        with self._timed("gradient"):
-            self._trainer.learn()
-
-    def _prepare(self) -> Prepared:
-        if self._rule.frame_needs_gradient:
-            self._learn()
-        with self._timed("encoding"):
-            return self._trainer.frame()
-
-    def _advance(self, close: Close) -> Prepared:
-        self._combine(close)
-        return self._prepare()
-
-    def _combine(self, close: Close) -> None:
-        with self._timed("combining"):
-            verdict = self._trainer.combine(close)
-        with self._timed("recording"):
-            self._recorder.round_ended(close.round, verdict)
-            self._saver.offer(self._trainer.committed)
+    def _round_ended(self, round: int, verdict: Verdict) -> None:
+        self._recorder.round_ended(round, verdict)
+        self._writer.offer(self._replica.committed)
 
     def _save(self) -> None:
-        self._saver.save(self._trainer.committed)
+        self._writer.save(self._replica.committed)
 
     def _save_model(self) -> None:
-        weights = self._flat_model.state_dict(self._trainer.committed.state["decision"][0])
+        weights = self._flat_model.state_dict(self._replica.committed.state["decision"][0])
         save_model(self._enrolled.folder.model, weights, self._card)
-
-    async def _compute(self, work: Callable[..., T], *arguments: object) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._worker, work, *arguments)
-
-    @contextmanager
-    def _timed(self, activity: str) -> Iterator[None]:
-        began = time.monotonic()
-        yield
-        self.status.seconds[activity] = self.status.seconds.get(activity, 0.0) + time.monotonic() - began
 
 
 async def take_part(enrolled: EnrolledAgent) -> None:

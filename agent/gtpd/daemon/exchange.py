@@ -1,137 +1,153 @@
-"""Drives the round state machine with the real network and the real clock."""
+"""Drives a replica's rounds over the real network, with the real clock."""
 
 import asyncio
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Collection, Mapping, Set
-from contextlib import asynccontextmanager, suppress
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Set
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
-from gtpd.codecs.dense import FLOAT, Announced, Event, Outgoing, Payload, Rejected
+from gtpd.codecs.dense import FLOAT, Announced, Assembler, Encoder, Outgoing, Payload, Reason
 from gtpd.daemon.handshake import Handshake
 from gtpd.daemon.startup import EnrolledAgent
 from gtpd.errors import InputError, RunError
+from gtpd.net.link import Receiver
 from gtpd.net.mesh import Mesh, MeshSettings
 from gtpd.net.options import keep_freed_buffers
+from gtpd.replica import AgentReplica
 from gtpd.roster import tolerated
-from gtpd.rounds.machine import Close, GiveUp, Rounds
+from gtpd.rounds.machine import Close, GiveUp, Rounds, Wait
 from gtpd.rounds.mailbox import Frame
-from gtpd.rules.rule import Rule
+from gtpd.rules.rule import Rule, Verdict
 from gtpd.state.status import Status
 from gtpd.v1.gossip_pb2 import Hello
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
+# Queued for a neighbour that does not read.
+BACKLOG_FRAMES = 3
+# A neighbour may send this many frames for each round that we advance.
+FRAMES_PER_ROUND = 2
 
 
-class Exchange:
+class Exchange(ABC):
+    """The streams to the neighbours, the waiting and the compute thread. It keeps `status` told of them."""
+
     def __init__(
         self,
         enrolled: EnrolledAgent,
-        rule: Rule,
         handshake: Handshake,
         status: Status,
         neighbours: Collection[int],
+        backlog: int,
     ) -> None:
-        """It starts in the round after `status.round`, and keeps `status` told of the network."""
-        plan = enrolled.plan
-        self._enrolled = enrolled
+        self._enrolled, self._plan = enrolled, enrolled.plan
         self._status = status
         self._handshake = handshake
         self._views = {view.index: view for view in status.neighbours}
         self._changed = asyncio.Event()
-        self.rounds = Rounds(
-            neighbours,
-            first=status.round + 1,
-            last=plan.rounds,
-            timing=plan.timing,
-            diameter=plan.diameter,
-            reuses_frames=rule.reuses_frames,
-            now=time.monotonic(),
-        )
-        shape = (len(rule.channels), handshake.size)
-        self._frame_bytes = FLOAT.itemsize * math.prod(shape)
-        terms = MeshSettings(handshake.hello, shape, plan.rounds, plan.timing.round_deadline)
-        addresses = {n.index: n.address for n in plan.neighbours if n.index in neighbours}
-        self._mesh = Mesh(plan.index, enrolled.identity.credentials, addresses, terms, self)
+        # One thread, so that work on the state is done in the order asked, even after a cancellation.
+        self._worker = ThreadPoolExecutor(1, "compute")
+        settings = MeshSettings(handshake.hello, self._plan.timing.round_deadline, backlog)
+        addresses = {n.index: n.address for n in self._plan.neighbours if n.index in neighbours}
+        self._mesh = Mesh(self._plan.index, enrolled.identity.credentials, addresses, settings, self)
         self.locate = self._mesh.locate
         status.refused = self._mesh.refusals.counts
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
-        keep_freed_buffers(self._frame_bytes)
         async with self._mesh.open(self._enrolled.identity.listen):
             yield
 
-    def send(self, round: int, payloads: Mapping[int, Payload], tags: Mapping[int, int]) -> None:
-        done = round > self._enrolled.plan.rounds
-        for neighbour, payload in payloads.items():
-            self._mesh.send(neighbour, Outgoing(round, payload, tags.get(neighbour, 0), done))
+    async def compute(self, work: Callable[..., T], *arguments: object) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._worker, work, *arguments)
 
-    async def close_round(self) -> Close:
-        """Waits as long as the state machine says."""
-        while not isinstance(answer := self.rounds.poll(time.monotonic()), Close):
-            self._check_company()
-            if isinstance(answer, GiveUp):
-                raise RunError(
-                    f"{self._status.name} gave up: it {answer.reason}; start or reconnect its neighbours "
-                    f"(see {self._enrolled.folder.log}), then start it again, and it resumes"
-                )
-            if answer.paused and self._status.phase != "paused":
-                log.warning("paused", extra={"cause": answer.paused})
-            if answer.paused:
-                self._status.phase, self._status.reason = "paused", answer.paused
-            await self._next_event(answer.until)
-        if self._status.phase != "training":
-            log.info("training", extra={"round": answer.round})
-            self._status.phase, self._status.reason = "training", ""
-        self._status.skipped += answer.following - answer.round - 1
-        return answer
+    @contextmanager
+    def timed(self, activity: str) -> Iterator[None]:
+        began, seconds = time.monotonic(), self._status.seconds
+        yield
+        seconds[activity] = seconds.get(activity, 0.0) + time.monotonic() - began
 
     async def linger(self) -> None:
-        """Serves our last frame until the neighbours are done too, or a deadline has passed."""
-        until = time.monotonic() + self._enrolled.plan.timing.round_deadline
-        while not self.rounds.neighbours_done and time.monotonic() < until:
+        """Serves the neighbours until they are done too, or a deadline has passed."""
+        until = time.monotonic() + self._plan.timing.round_deadline
+        while not self._neighbours_done() and time.monotonic() < until:
             await self._next_event(until)
 
     def deny(self, neighbours: Set[int]) -> None:
         self._mesh.deny(neighbours)
-        self.rounds.deny(neighbours)
         for index, view in self._views.items():
             view.denied = index in neighbours
         self._changed.set()
 
+    def receiver(self, neighbour: int) -> Receiver:
+        view, traffic, decode = (
+            self._views[neighbour],
+            self._mesh.traffic(neighbour),
+            self._decoder(neighbour),
+        )
+
+        def feed(packet: bytes) -> int:
+            view.bytes_sent, view.bytes_received = traffic.sent, traffic.received
+            return decode(packet)
+
+        return Receiver(feed, partial(self._count_rejected, neighbour))
+
     def connected(self, neighbour: int) -> None:
         log.info("connected", extra={"neighbour": neighbour})
-        self._views[neighbour].connected = True
-        self._views[neighbour].streams += 1
-        self._views[neighbour].differs = ""
-        self.rounds.connected(neighbour)
+        view = self._views[neighbour]
+        view.connected, view.streams, view.differs = True, view.streams + 1, ""
         self._changed.set()
 
     def disconnected(self, neighbour: int) -> None:
         log.info("disconnected", extra={"neighbour": neighbour})
         self._views[neighbour].connected = False
-        self.rounds.disconnected(neighbour)
         self._changed.set()
 
     def differs(self, neighbour: int, hello: Hello) -> None:
         difference = self._views[neighbour].differs = self._handshake.difference(hello)
         log.warning("neighbour is set up differently", extra={"neighbour": neighbour, "cause": difference})
-        self.deliver(neighbour, Rejected("handshake"))
-
-    def deliver(self, neighbour: int, event: Event) -> None:
-        view, traffic = self._views[neighbour], self._mesh.traffic(neighbour)
-        view.bytes_sent, view.bytes_received = traffic.sent, traffic.received
-        if isinstance(event, Announced):
-            view.round = event.round
-            self.rounds.announced(neighbour, event.round)
-        elif isinstance(event, Frame):
-            self.rounds.received(neighbour, event, time.monotonic())
-        else:
-            log.warning("frame rejected", extra={"neighbour": neighbour, "reason": event.reason})
-            view.rejected[event.reason] = view.rejected.get(event.reason, 0) + 1
-            self.rounds.rejected(neighbour, event.round)
+        self._count_rejected(neighbour, "handshake")
         self._changed.set()
+
+    @abstractmethod
+    def _decoder(self, neighbour: int) -> Callable[[bytes], int]:
+        """A `Receiver.feed` for a new stream."""
+
+    @abstractmethod
+    def _neighbours_done(self) -> bool: ...
+
+    def _count_rejected(self, neighbour: int, reason: Reason) -> None:
+        log.warning("frame rejected", extra={"neighbour": neighbour, "reason": reason})
+        counts = self._views[neighbour].rejected
+        counts[reason] = counts.get(reason, 0) + 1
+
+    async def _answer(self, poll: Callable[[float], T | Wait | GiveUp]) -> T:
+        """Waits as long as a state machine says."""
+        status = self._status
+        with self.timed("waiting"):
+            while isinstance(answer := poll(time.monotonic()), Wait | GiveUp):
+                self._check_company()
+                if isinstance(answer, GiveUp):
+                    raise RunError(
+                        f"{status.name} gave up: it {answer.reason}; start or reconnect its neighbours "
+                        f"(see {self._enrolled.folder.log}), then start it again, and it resumes"
+                    )
+                if answer.paused and status.phase != "paused":
+                    log.warning("paused", extra={"cause": answer.paused})
+                if answer.paused:
+                    status.phase, status.reason = "paused", answer.paused
+                await self._next_event(answer.until)
+        if status.phase != "training":
+            log.info("training", extra={"round": status.round + 1})
+            status.phase, status.reason = "training", ""
+        return answer
 
     def _check_company(self) -> None:
         """Waiting is useless once those who differ leave no quorum. A minority cannot bring that about."""
@@ -148,3 +164,119 @@ class Exchange:
         with suppress(TimeoutError):
             async with asyncio.timeout(until - time.monotonic()):
                 await self._changed.wait()
+
+
+class FrameExchange(Exchange):
+    """For the rules that send each neighbour one frame a round. It starts after `status.round`."""
+
+    def __init__(
+        self,
+        enrolled: EnrolledAgent,
+        rule: Rule,
+        handshake: Handshake,
+        status: Status,
+        neighbours: Collection[int],
+    ) -> None:
+        super().__init__(enrolled, handshake, status, neighbours, BACKLOG_FRAMES)
+        self.rounds = Rounds(
+            neighbours,
+            first=status.round + 1,
+            last=self._plan.rounds,
+            timing=self._plan.timing,
+            diameter=self._plan.diameter,
+            reuses_frames=rule.reuses_frames,
+            now=time.monotonic(),
+        )
+        self._shape = (len(rule.channels), handshake.size)
+        self._encoders = {neighbour: Encoder() for neighbour in neighbours}
+        # Sent again on a new stream. Two, as a neighbour may still be waiting for the one before the last.
+        self._recent: dict[int, deque[Outgoing]] = {neighbour: deque(maxlen=2) for neighbour in neighbours}
+        keep_freed_buffers(FLOAT.itemsize * math.prod(self._shape))
+
+    async def train(
+        self, replica: AgentReplica, round_ended: Callable[[int, Verdict], None]
+    ) -> Callable[[], None]:
+        """Runs the remaining rounds. Returns what sends the last frame, which says that we are done."""
+
+        def learn() -> None:
+            with self.timed("gradient"):
+                replica.learn()
+
+        def advance(close: Close | None) -> tuple[Payload, dict[int, int]]:
+            """One hop to the compute thread ends a round and begins the next."""
+            if close:
+                with self.timed("combining"):
+                    verdict = replica.close(close)
+                with self.timed("recording"):
+                    round_ended(close.round, verdict)
+            if replica.rule.frame_needs_gradient:
+                learn()
+            with self.timed("encoding"):
+                payload, tags = replica.publish()
+                return payload, dict(zip(replica.neighbours, tags.tolist()[0], strict=True))
+
+        def send() -> None:
+            sent_tags = self.rounds.publish(payload.vectors, tags)
+            self.send(replica.step.round, dict.fromkeys(tags, payload), sent_tags)
+
+        payload, tags = await self.compute(advance, None)
+        while replica.step.round <= self._plan.rounds:
+            send()
+            if not replica.rule.frame_needs_gradient:
+                await self.compute(learn)
+            payload, tags = await self.compute(advance, await self.close_round())
+        return send
+
+    def send(self, round: int, payloads: Mapping[int, Payload], tags: Mapping[int, int]) -> None:
+        for neighbour, payload in payloads.items():
+            frame = Outgoing(round, payload, tags.get(neighbour, 0), done=round > self._plan.rounds)
+            recent = self._recent[neighbour]
+            advanced = round - recent[-1].round if recent else 1
+            self._mesh.traffic(neighbour).earn(FRAMES_PER_ROUND * advanced * payload.chunks)
+            if payload.difference:
+                # It is large, so a neighbour that reconnects a round behind makes do with this one.
+                recent.clear()
+            recent.append(frame)
+            self._mesh.send(neighbour, self._encoders[neighbour].packets(frame))
+
+    async def close_round(self) -> Close:
+        close: Close = await self._answer(self.rounds.poll)
+        self._status.skipped += close.following - close.round - 1
+        return close
+
+    def deny(self, neighbours: Set[int]) -> None:
+        super().deny(neighbours)
+        self.rounds.deny(neighbours)
+
+    def connected(self, neighbour: int) -> None:
+        super().connected(neighbour)
+        self.rounds.connected(neighbour)
+        encoder = self._encoders[neighbour] = Encoder()
+        for frame in self._recent[neighbour]:
+            # A tag speaks of the stream that it was made for.
+            self._mesh.send(neighbour, encoder.packets(replace(frame, tag=0)))
+
+    def disconnected(self, neighbour: int) -> None:
+        super().disconnected(neighbour)
+        self.rounds.disconnected(neighbour)
+
+    def _neighbours_done(self) -> bool:
+        return self.rounds.neighbours_done
+
+    def _decoder(self, neighbour: int) -> Callable[[bytes], int]:
+        assembler = Assembler(self._shape, self._plan.rounds)
+
+        def feed(packet: bytes) -> int:
+            for event in assembler.feed(packet):
+                if isinstance(event, Announced):
+                    self._views[neighbour].round = event.round
+                    self.rounds.announced(neighbour, event.round)
+                elif isinstance(event, Frame):
+                    self.rounds.received(neighbour, event, time.monotonic())
+                else:
+                    self._count_rejected(neighbour, event.reason)
+                    self.rounds.rejected(neighbour, event.round)
+                self._changed.set()
+            return assembler.cost
+
+        return feed

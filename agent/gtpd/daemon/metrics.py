@@ -46,7 +46,7 @@ class StatusCollector(Collector):
             ("certificate_expiry_timestamp_seconds", "When it expires.", status.certificate_expiry),
         ):
             yield self._family(name, meaning, [], [[value]])
-        yield self._family("evaluation", "The task's own figures.", ["figure"], status.metrics.items())
+        yield self._family("evaluation", "The task's own metrics.", ["figure"], status.metrics.items())
         meaning = "Random projections of the evaluated model, alike at every agent."
         yield self._family("model_projection", meaning, ["axis"], enumerate(status.projections))
         phases = [(phase, phase == status.phase) for phase in get_args(Phase)]

@@ -115,5 +115,5 @@ def _rehearse(plan: Plan, options: AgentOptions) -> Iterator[tuple[str, str]]:
     if not gradient.isfinite().all():
         raise InputError("the first gradient is not finite; look for NaN or huge values in the data")
     yield "data", f"the first batch has loss {loss:.4g}, and took {time.monotonic() - began:.2g} s"
-    if figures := flat_model.evaluate(initial):
-        yield "untrained", ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
+    if metrics := flat_model.evaluate(initial):
+        yield "untrained", ", ".join(f"{name} {value:.4g}" for name, value in metrics.items())

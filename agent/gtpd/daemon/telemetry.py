@@ -7,11 +7,10 @@ from collections.abc import AsyncIterator, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 
-from gtpd.cli.process import first_cause
 from gtpd.daemon.startup import EnrolledAgent
-from gtpd.errors import RunError
+from gtpd.errors import RunError, first_cause
 from gtpd.plan import Plan
-from gtpd.replica import Trainer
+from gtpd.replica import AgentReplica
 from gtpd.rules.rule import Rule, Verdict
 from gtpd.state.folder import StateFolder
 from gtpd.state.history import Pace, Record, append_record, record_due, rewind_history
@@ -55,23 +54,23 @@ class Recorder:
         plan: Plan,
         folder: StateFolder,
         status: Status,
-        trainer: Trainer,
+        replica: AgentReplica,
         flat_model: FlatModel,
     ) -> None:
         self._plan = plan
         self._folder = folder
         self._status = status
-        self._trainer = trainer
+        self._replica = replica
         self._flat_model = flat_model
-        self._tally = RecordBuilder([trainer.neighbours], CountSketch(flat_model.size, plan.seed))
+        self._records = RecordBuilder([replica.neighbours], CountSketch(flat_model.size, plan.seed))
         self._stopwatch = Stopwatch()
-        if records := rewind_history(folder.history, trainer.committed.round):
+        if records := rewind_history(folder.history, replica.committed.round):
             self._show(records[-1])
 
     def round_ended(self, round: int, verdict: Verdict) -> None:
-        committed = self._trainer.committed
-        self._tally.add(verdict, [self._trainer.loss])
-        self._status.round, self._status.loss = committed.round, finite(self._trainer.loss)
+        committed = self._replica.committed
+        self._records.add(verdict, self._replica.losses)
+        self._status.round, self._status.loss = committed.round, finite(self._replica.losses[0])
         columns = (verdict.present, verdict.kept, verdict.trust, verdict.scores, verdict.clip)
         for view, *row in zip(self._status.neighbours, *(c.tolist()[0] for c in columns), strict=True):
             _update(view, *row)
@@ -79,14 +78,14 @@ class Recorder:
 
         if record_due(round, committed.round + 1, self._plan.rounds):
             decision, pace = committed.state["decision"], self._stopwatch.read()
-            [record] = self._tally.close(
+            [record] = self._records.close(
                 committed.round, decision, verdict, [self._flat_model.evaluate(decision[0])], pace
             )
             append_record(self._folder.history, record)
             self._show(record)
-            figures = {name: value and float(f"{value:.4g}") for name, value in self._status.metrics.items()}
+            metrics = {name: value and float(f"{value:.4g}") for name, value in self._status.metrics.items()}
             distrusted = [view.index for view in self._status.neighbours if view.distrusted]
-            log.info("progress", extra={"round": record.round, "metrics": figures, "distrusted": distrusted})
+            log.info("progress", extra={"round": record.round, "metrics": metrics, "distrusted": distrusted})
 
     def _show(self, record: Record) -> None:
         self._status.loss = None if record.loss is None else finite(record.loss)

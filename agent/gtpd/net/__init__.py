@@ -1,1 +1,1 @@
-"""gRPC streams, framing and TLS. The network only moves frames."""
+"""gRPC streams and TLS. The network moves bytes, and knows nothing of what they mean."""

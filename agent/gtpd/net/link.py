@@ -3,20 +3,15 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import grpc
 from grpc._cython.cygrpc import InternalError  # type: ignore[import-not-found]
 
-from gtpd.codecs.dense import Assembler, Event, Outgoing, Rejected
-
-# A neighbour that does not read loses our oldest frames, instead of filling our memory.
-OUTBOX_FRAMES = 3
-# A neighbour may send this many frames for each round that we advance, and this many packets a second
-# besides. Beyond that we stop reading, and flow control makes the flood its own problem.
-FRAMES_PER_ROUND = 2
+# A neighbour may send the packets that it has earned, and this many a second besides. Beyond that we stop
+# reading, and flow control makes the flood its own problem.
 SPARE_PACKETS_PER_SECOND = 100
 MAX_PACKET_CREDIT = 4096
 # How grpcio says that a stream is over. The server side raises a type that it does not export.
@@ -51,23 +46,30 @@ class Traffic:
         return self.credit >= 0
 
 
+@dataclass(frozen=True)
+class Receiver:
+    """Where one stream's packets go."""
+
+    # Returns the work that the packet made, in packets' worth of credit.
+    feed: Callable[[bytes], int]
+    refuse: Callable[[Literal["flood", "oversized"]], None]
+
+
 class Link:
-    def __init__(
-        self, stream: Stream, assembler: Assembler, traffic: Traffic, deliver: Callable[[Event], None]
-    ) -> None:
+    def __init__(self, stream: Stream, receiver: Receiver, traffic: Traffic, backlog: int) -> None:
+        """A neighbour that does not read loses all but our last `backlog` messages, so it fills no memory."""
         self._stream = stream
-        self._assembler = assembler
+        self._receiver = receiver
         self._traffic = traffic
-        self._deliver = deliver
-        self._outbox: deque[Outgoing] = deque(maxlen=OUTBOX_FRAMES)
+        self._outbox: deque[Iterable[bytes]] = deque(maxlen=backlog)
         self._stirred = asyncio.Event()
         self._finishing = False
         self._reader = asyncio.create_task(self._read())
         # One writer: overlapping writes kill a stream.
         self._writer = asyncio.create_task(self._write())
 
-    def send(self, frame: Outgoing) -> None:
-        self._outbox.append(frame)
+    def send(self, packets: Iterable[bytes]) -> None:
+        self._outbox.append(packets)
         self._stirred.set()
 
     def finish(self) -> None:
@@ -94,24 +96,22 @@ class Link:
         try:
             while isinstance(data := await self._stream.read(), bytes):
                 self._traffic.received += len(data)
-                for event in self._assembler.feed(data):
-                    self._deliver(event)
-                if not self._traffic.spend(self._assembler.cost, time.monotonic()):
-                    self._deliver(Rejected("flood"))
-                    await asyncio.sleep(self._assembler.cost / SPARE_PACKETS_PER_SECOND)
+                cost = self._receiver.feed(data)
+                if not self._traffic.spend(cost, time.monotonic()):
+                    self._receiver.refuse("flood")
+                    await asyncio.sleep(cost / SPARE_PACKETS_PER_SECOND)
         except STREAM_ERRORS as error:
             if isinstance(error, grpc.aio.AioRpcError) and error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
-                self._deliver(Rejected("oversized"))
+                self._receiver.refuse("oversized")
 
     async def _write(self) -> None:
-        written = 0
         try:
             while self._outbox or not self._finishing:
                 if not self._outbox:
                     self._stirred.clear()
                     await self._stirred.wait()
                     continue
-                written = await self._write_frame(self._outbox.popleft(), written)
+                await self._write_message(self._outbox.popleft())
             if not isinstance(self._stream, grpc.aio.StreamStreamCall):
                 return
             await self._stream.done_writing()
@@ -120,8 +120,7 @@ class Link:
         # What the other end has already sent is still worth reading.
         await asyncio.wait([self._reader])
 
-    async def _write_frame(self, frame: Outgoing, after: int) -> int:
-        for packet in frame.packets(after):
+    async def _write_message(self, packets: Iterable[bytes]) -> None:
+        for packet in packets:
             await self._stream.write(packet)
             self._traffic.sent += len(packet)
-        return frame.round

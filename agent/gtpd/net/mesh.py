@@ -1,21 +1,18 @@
-"""Keeps one stream open to each neighbour, and moves frames over it."""
+"""Keeps one stream open to each neighbour, and moves bytes over it."""
 
 import asyncio
 import logging
 import math
 import time
-from collections import deque
-from collections.abc import AsyncIterator, Mapping, Set
+from collections.abc import AsyncIterator, Iterable, Mapping, Set
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import grpc
 from google.protobuf.message import DecodeError
 
-from gtpd.codecs.dense import Assembler, Event, Outgoing
-from gtpd.net.link import FRAMES_PER_ROUND, STREAM_ERRORS, Link, Stream, Traffic
+from gtpd.net.link import STREAM_ERRORS, Link, Receiver, Stream, Traffic
 from gtpd.net.options import client_options, open_channel
 from gtpd.net.server import EXCHANGE, STOP_GRACE, Context, Refusals, serving_neighbours
 from gtpd.net.tls import Credentials, agent_name, peer_index
@@ -35,23 +32,21 @@ SETTLE_SECONDS = 2.0
 
 
 class Listener(Protocol):
+    def receiver(self, neighbour: int) -> Receiver:
+        """For a new stream. `connected` follows once it can be written to."""
+
     def connected(self, neighbour: int) -> None: ...
 
     def disconnected(self, neighbour: int) -> None: ...
 
     def differs(self, neighbour: int, hello: Hello) -> None: ...
 
-    def deliver(self, neighbour: int, event: Event) -> None: ...
-
 
 @dataclass(frozen=True)
 class MeshSettings:
-    """What all agents of a run agree on."""
-
-    hello: Hello
-    shape: tuple[int, int]
-    rounds: int
-    patience: float
+    hello: Hello  # both ends must send the same
+    patience: float  # seconds of silence before a ping
+    backlog: int  # messages queued for one neighbour
 
 
 @dataclass
@@ -59,8 +54,6 @@ class _Edge:
     address: str | None
     link: Link | None = None
     traffic: Traffic = field(default_factory=Traffic)
-    # Sent again on a new stream. Two, because a neighbour may still be waiting for the one before the last.
-    recent: deque[Outgoing] = field(default_factory=lambda: deque(maxlen=2))
     arrived_at: float = -math.inf
     calls: int = 0  # that it has made, and that have not ended
 
@@ -74,14 +67,14 @@ class Mesh:
         index: int,
         credentials: Credentials,
         neighbours: Mapping[int, str | None],
-        terms: MeshSettings,
+        settings: MeshSettings,
         listener: Listener,
     ) -> None:
         """`neighbours` gives each one's address, if it is known."""
         self._index = index
         self._credentials = credentials
         self._edges = {neighbour: _Edge(address) for neighbour, address in neighbours.items()}
-        self._terms = terms
+        self._settings = settings
         self._listener = listener
         self._denied: Set[int] = set()
         self._closing = False
@@ -90,7 +83,9 @@ class Mesh:
     @asynccontextmanager
     async def open(self, address: str | None) -> AsyncIterator[None]:
         async with (
-            serving_neighbours(address, self._credentials, self._answer, self.refusals, self._terms.patience),
+            serving_neighbours(
+                address, self._credentials, self._answer, self.refusals, self._settings.patience
+            ),
             asyncio.TaskGroup() as group,
         ):
             tasks = [
@@ -113,17 +108,10 @@ class Mesh:
                 for task in tasks:
                     task.cancel()
 
-    def send(self, neighbour: int, frame: Outgoing) -> None:
-        """Never waits."""
-        edge = self._edges[neighbour]
-        advanced = frame.round - edge.recent[-1].round if edge.recent else 1
-        edge.traffic.earn(FRAMES_PER_ROUND * advanced * frame.payload.chunks)
-        if frame.payload.difference:
-            # It is large, so a neighbour that reconnects a round behind makes do with this one.
-            edge.recent.clear()
-        edge.recent.append(frame)
-        if edge.link:
-            edge.link.send(frame)
+    def send(self, neighbour: int, packets: Iterable[bytes]) -> None:
+        """One message. It never waits, and is lost if there is no stream."""
+        if link := self._edges[neighbour].link:
+            link.send(packets)
 
     def locate(self, neighbour: int, address: str) -> None:
         self._edges[neighbour].address = address
@@ -183,7 +171,7 @@ class Mesh:
 
     async def _dial(self, neighbour: int, address: str, *, complain: bool) -> None:
         # A new channel each time looks the name up afresh, and has no backoff but ours.
-        options = client_options(agent_name(neighbour), self._terms.patience)
+        options = client_options(agent_name(neighbour), self._settings.patience)
         async with open_channel(address, self._credentials.for_channel(), options) as channel:
             try:
                 call: grpc.aio.StreamStreamCall[bytes, bytes] = channel.stream_stream(EXCHANGE)()
@@ -198,23 +186,21 @@ class Mesh:
     async def _carry(self, neighbour: int, stream: Stream) -> None:
         """Shakes hands, then makes this the neighbour's stream until it ends or is replaced."""
         async with asyncio.timeout(HELLO_TIMEOUT):
-            await stream.write(Packet(hello=self._terms.hello).SerializeToString())
+            await stream.write(Packet(hello=self._settings.hello).SerializeToString())
             answer = await stream.read()
         if not isinstance(answer, bytes) or neighbour in self._denied or self._closing:
             return
-        if (hello := _hello_in(answer)) != self._terms.hello:
+        if (hello := _hello_in(answer)) != self._settings.hello:
             self._listener.differs(neighbour, hello)
             return
 
         edge = self._edges[neighbour]
         if edge.link:
             edge.link.cut()
-        assembler = Assembler(self._terms.shape, self._terms.rounds)
-        link = edge.link = Link(stream, assembler, edge.traffic, partial(self._listener.deliver, neighbour))
+        link = edge.link = Link(
+            stream, self._listener.receiver(neighbour), edge.traffic, self._settings.backlog
+        )
         self._listener.connected(neighbour)
-        for frame in edge.recent:
-            # A tag speaks of the stream that it was made for.
-            link.send(replace(frame, tag=0))
         try:
             await link.ended()
         finally:

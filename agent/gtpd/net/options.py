@@ -5,7 +5,7 @@ import sys
 
 import grpc
 
-from gtpd.codecs.dense import MAX_PACKET_BYTES
+from gtpd.limits import MAX_PACKET_BYTES
 
 Options = list[tuple[str, int | str]]
 # The largest that HTTP/2 allows; it halves the CPU per byte.

@@ -17,9 +17,9 @@ from gtpd.roster import tolerated
 from gtpd.rules.deltas import NeighbourDeltas
 from gtpd.rules.neighbourhood import Neighbourhood, Spread
 from gtpd.rules.numerics import clip_factor, ratio, weighted_sum
-from gtpd.rules.rule import Edges, Inbox, Rule, State, Step, Verdict
+from gtpd.rules.rule import Edges, Inbox, Rule, State, Step, Verdict, update_momentum
+from gtpd.rules.settings import MOMENTUM
 
-MOMENTUM = 0.9
 # The look-ahead grows over these rounds, since it slows the start and a steady push harms the end.
 LOOK_AHEAD, LOOK_AHEAD_ROUNDS = 0.75, 600
 MOST_STRETCH = 8.0
@@ -63,8 +63,7 @@ class AdaptiveTracking(Rule):
         return state["decision"].addcmul(state["look_ahead"], state["momentum"], value=-1)
 
     def absorb(self, state: State, gradient: Tensor, step: Step) -> State:
-        momentum = gradient if step.round == 1 else gradient.lerp(state["momentum"], MOMENTUM)
-        return state | {"momentum": momentum}
+        return state | {"momentum": update_momentum(state["momentum"], gradient, MOMENTUM, step)}
 
     def publish(self, state: State) -> Tensor:
         # `combine` leaves the channels side by side, but a caller may have replaced them since.

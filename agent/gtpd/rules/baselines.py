@@ -12,12 +12,8 @@ from gtpd.aggregators.batched import aggregate
 from gtpd.aggregators.products import gram_matrix
 from gtpd.rules import numerics
 from gtpd.rules.deltas import NeighbourDeltas
-from gtpd.rules.rule import Edges, Inbox, Rule, State, Step, Verdict
+from gtpd.rules.rule import Edges, Inbox, Rule, State, Step, Verdict, update_momentum
 from gtpd.rules.settings import AggregatorSettings, ClippingSettings, DefenceSettings, MomentumSettings
-
-
-def update_momentum(momentum: Tensor, gradient: Tensor, retention: float, step: Step) -> Tensor:
-    return gradient if step.round == 1 or not retention else gradient.lerp(momentum, retention)
 
 
 class Baseline(Rule):

@@ -27,6 +27,12 @@ Channel = Literal["decision", "tracker", "tracker_sum"]
 
 
 @dataclass(frozen=True)
+class Checkpoint:
+    round: int  # the last one finished
+    state: State
+
+
+@dataclass(frozen=True)
 class Edges:
     """Each agent's edges in the plan."""
 
@@ -128,6 +134,10 @@ class Rule(ABC):
     @abstractmethod
     def combine(self, state: State, inbox: Inbox, edges: Edges, step: Step) -> tuple[State, Verdict]:
         """Ends the round."""
+
+
+def update_momentum(momentum: Tensor, gradient: Tensor, retention: float, step: Step) -> Tensor:
+    return gradient if step.round == 1 or not retention else gradient.lerp(momentum, retention)
 
 
 def load_rule(settings: PluginSettings, file: Path | None) -> Rule:

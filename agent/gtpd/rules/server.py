@@ -9,8 +9,7 @@ from torch import Tensor
 
 from gtpd.aggregators.arrays import finite_rows
 from gtpd.aggregators.batched import results
-from gtpd.rules.baselines import update_momentum
-from gtpd.rules.rule import Step
+from gtpd.rules.rule import Step, update_momentum
 from gtpd.rules.settings import ServerSettings
 
 

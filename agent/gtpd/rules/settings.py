@@ -14,9 +14,7 @@ from gtpd.plugins import parse_plugin
 from gtpd.roster import tolerated
 
 DEFAULT_RULE = "gt-pd-a"
-# Those for which sweeps show that it costs no accuracy. Under 64 KiB, a frame's size is little of its cost.
-COMPRESSED_BY_DEFAULT = ("gt-pd-a", "gossip")
-FEWEST_COMPRESSED_VALUES = 1 << 14
+MOMENTUM = 0.9
 NEVER_COMPRESSED = {
     **dict.fromkeys(("gt", "gt-pd", "gt-pd-l"), "needs exact frames, so that an edge's two flows cancel"),
     "server": "sends no frames",
@@ -44,10 +42,6 @@ class RuleSettings(Section):
             raise BadKeyError("compression", f"{self.name} {NEVER_COMPRESSED[self.name]}; remove this key")
         return self
 
-    def compresses(self, frame_values: int) -> bool:
-        worthwhile = self.name in COMPRESSED_BY_DEFAULT and frame_values >= FEWEST_COMPRESSED_VALUES
-        return worthwhile if self.compression == "auto" else self.compression == "int8"
-
     def step_size_at(self, round: int, rounds: int) -> float:
         if round <= self.warmup_rounds:
             return self.step_size * round / self.warmup_rounds
@@ -74,7 +68,7 @@ class LeakSettings(DropoutSettings):
 
 
 class MomentumSettings(RuleSettings):
-    momentum: float = Field(0.9, ge=0, lt=1)
+    momentum: float = Field(MOMENTUM, ge=0, lt=1)
 
 
 def _read_faulty(value: object) -> object:

@@ -4,29 +4,22 @@ import logging
 import time
 import zlib
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
 from gtpd.errors import InputError
 from gtpd.files import replacing
-from gtpd.rules.rule import State
+from gtpd.rules.rule import Checkpoint, State
 from gtpd.state.folder import StateFolder
 from gtpd.state.history import read_history
-from gtpd.training.layout import raw_bytes
 
 log = logging.getLogger(__name__)
 FORMAT = 1
 KEPT = 2
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    round: int  # the last one finished
-    state: State
 
 
 class Checkpoints:
@@ -136,3 +129,8 @@ def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str
         except SafetensorError as error:
             raise OSError(None, str(error)) from None
         scratch.chmod(mode)
+
+
+def raw_bytes(tensor: Tensor) -> memoryview:
+    """Of any type, also those that numpy lacks."""
+    return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data

@@ -9,7 +9,7 @@ from gtpd.errors import InputError
 from gtpd.files import write_atomically
 from gtpd.net.tls import Credentials, load_key, new_key
 from gtpd.plan import Plan
-from gtpd.rounds.coins import CoinKeys, derive_key
+from gtpd.roster import CoinKeys, derive_key
 from gtpd.state.folder import StateFolder
 
 

@@ -1,1 +1,1 @@
-"""Models and data."""
+"""The built-in data and models, and the keys of `[task]`."""

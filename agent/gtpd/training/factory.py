@@ -6,7 +6,6 @@ import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -18,11 +17,11 @@ from torch import Tensor, nn
 from gtpd.config import suggest
 from gtpd.errors import InputError
 from gtpd.plan import Plan
-from gtpd.plugins import parse_factory
+from gtpd.plugins import parse_factory, run_as_module
 from gtpd.training.task import AgentInfo, Task, blaming
 
 # Each becomes a series in Prometheus and a number in every record.
-MAX_FIGURES = 64
+MAX_METRICS = 64
 
 # DataLoader forks its workers. Collecting one of the parent's gRPC objects there could wait for ever on a
 # lock that another thread held at the fork.
@@ -63,12 +62,7 @@ def _imported(file: Path) -> ModuleType:
     """Like a script, it may import its siblings. Under its own name, workers can unpickle its classes."""
     sys.path.insert(0, str(file.parent))
     name = f"gtpd_task_{file.stem}" if file.stem in sys.modules else file.stem
-    spec = spec_from_file_location(name, file)
-    assert spec is not None
-    assert spec.loader is not None
-    module = sys.modules[name] = module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    return run_as_module(file.read_bytes(), file, name)
 
 
 class _Batches:
@@ -97,16 +91,16 @@ def _loss(task: Task, file: Path) -> Callable[[nn.Module, Any], Tensor]:
 def _evaluation(task: Task, file: Path) -> Callable[[nn.Module], Mapping[str, float]]:
     def evaluate(model: nn.Module) -> Mapping[str, float]:
         with blaming(file):
-            figures = task.evaluate(model) if task.evaluate else {}
+            metrics = task.evaluate(model) if task.evaluate else {}
         try:
-            numbers = {str(name): float(value) for name, value in figures.items()}
+            numbers = {str(name): float(value) for name, value in metrics.items()}
         except (AttributeError, TypeError, ValueError, RuntimeError):
             raise InputError(
                 f'{file}: evaluate should return names with one number each, as {{"accuracy": 0.9}}'
             ) from None
-        if len(numbers) > MAX_FIGURES:
+        if len(numbers) > MAX_METRICS:
             raise InputError(
-                f"{file}: the task's evaluate gives {len(numbers)} figures; give at most {MAX_FIGURES}"
+                f"{file}: the task's evaluate gives {len(numbers)} metrics; give at most {MAX_METRICS}"
             )
         return numbers
 

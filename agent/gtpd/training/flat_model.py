@@ -70,10 +70,10 @@ class FlatModel:
         modes = [(module, module.training) for module in self._task.model.modules()]
         self._task.model.eval()
         with torch.no_grad():
-            figures = self._task.evaluate(self._task.model)
+            metrics = self._task.evaluate(self._task.model)
         for module, training in modes:
             module.training = training
-        return dict(figures)
+        return dict(metrics)
 
     def state_dict(self, decision: Tensor) -> dict[str, Tensor]:
         """Copies, because safetensors refuses tensors that share memory."""

@@ -3,9 +3,10 @@
 import hashlib
 from typing import Self
 
-import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
+
+from gtpd.state.checkpoints import raw_bytes
 
 DIGEST_DIGITS = 16
 
@@ -65,11 +66,6 @@ def trainable_size(model: nn.Module) -> int:
 def saved_buffers(model: nn.Module) -> dict[str, Tensor]:
     saved = model.state_dict()
     return {name: buffer for name, buffer in model.named_buffers() if name in saved}
-
-
-def raw_bytes(tensor: Tensor) -> memoryview:
-    """Of any type, also those that numpy lacks."""
-    return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
 
 
 def _digest(content: bytes | memoryview) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gtpd import plugins
 from gtpd.errors import GtpdError, InputError
 
 
@@ -37,7 +38,7 @@ class Task:
     evaluate: Callable[[nn.Module], Mapping[str, float]] | None = None
 
 
-PLUMBING = (str(Path(__file__).parent), "<frozen")
+PLUMBING = (str(Path(__file__).parent), plugins.__file__)
 
 
 @contextmanager

@@ -1,10 +1,16 @@
 """`gtpd byzantine`."""
 
-from typing import Annotated
+from collections.abc import Set
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gtpd.cli.agent import Data, Health, Invite, Listen, Peers, Rounds, RuleFile, State, Stay, TaskFactory
+
+if TYPE_CHECKING:
+    from gtpd.daemon.options import AgentOptions
+    from gtpd_orchestrator.sections import Byzantine
 
 
 def byzantine(
@@ -26,7 +32,6 @@ def byzantine(
     stay: Stay = False,
 ) -> None:
     """Join a run of your own as an attacker, to test its defence."""
-    from gtpd.cli.process import prepare_libraries
     from gtpd.config import validate
     from gtpd.daemon.options import AgentOptions, parse_peers
     from gtpd_orchestrator.sections import Byzantine
@@ -45,7 +50,16 @@ def byzantine(
         health=health,
         stay=stay,
     )
-    prepare_libraries()
-    from gtpd_lab.byzantine import run_byzantine
 
     run_byzantine(options, group, set(accomplices or ()))
+
+
+def run_byzantine(options: "AgentOptions", group: "Byzantine", accomplices: Set[int]) -> None:
+    from gtpd.cli.process import prepare_libraries, run_daemon
+    from gtpd.state.folder import StateFolder
+
+    prepare_libraries()
+    from gtpd_lab.byzantine import attack, real_attack
+
+    main = partial(attack, options, real_attack(group), group.start_round, accomplices)
+    run_daemon(options.state, StateFolder(options.state).log, main, quiet=options.quiet)

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from gtpd.aggregators.arrays import squares
 from gtpd.limits import MAX_FRAME_NORM
 from gtpd.rules.rule import Channel, Step
 from gtpd_lab.attacks.attack import Attack, Insider, attack_class, forged_by
@@ -16,11 +15,6 @@ from gtpd_orchestrator.federation import Federation
 def insiders_of(federation: Federation) -> list[int]:
     attackers = federation.attackers
     return [agent for agent, group in attackers.items() if issubclass(attack_class(group.attack), Insider)]
-
-
-def sound(frames: Tensor) -> Tensor:
-    """Which frames (..., C, d) a daemon would accept: those that are finite and small enough to measure."""
-    return torch.as_tensor(squares(frames)).sum(dim=-1) <= MAX_FRAME_NORM**2
 
 
 class Coalition:

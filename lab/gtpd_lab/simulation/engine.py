@@ -8,16 +8,17 @@ from statistics import fmean
 from torch import Tensor
 
 from gtpd.aggregators.products import one_blas_thread
+from gtpd.codecs.dense import measurable
 from gtpd.loading import usable_device
 from gtpd.net.options import keep_freed_buffers
-from gtpd.rounds.coins import CoinKeys
+from gtpd.roster import CoinKeys
 from gtpd.rules.registry import make_rule
 from gtpd.rules.rule import Step
 from gtpd.rules.settings import ServerSettings
 from gtpd.state.history import Pace, Record, record_due
 from gtpd.tasks.datasets import Dataset, load_dataset
 from gtpd.tasks.settings import BUILT_IN_DATA
-from gtpd_lab.simulation.coalition import Coalition, insiders_of, sound
+from gtpd_lab.simulation.coalition import Coalition, insiders_of
 from gtpd_lab.simulation.gossip import GossipSimulation
 from gtpd_lab.simulation.server import ServerSimulation
 from gtpd_lab.simulation.tasks import BatchedTasks, SequentialTasks
@@ -69,24 +70,29 @@ def simulate(
         if wiring.plans[0].task.data in BUILT_IN_DATA
         else SequentialTasks(wiring.plans, run, list(coalition.relabellings(run.rounds)), wiring.device)
     )
-    mesh: GossipSimulation | ServerSimulation
+
+    def local_update(points: Tensor, step: Step) -> tuple[list[float], Tensor]:
+        losses, gradients = tasks.gradients(points, step.round, coalition.relabellings(step.round))
+        coalition.poison(gradients, step)
+        return losses.tolist(), gradients
+
+    simulation: GossipSimulation | ServerSimulation
     if isinstance(run.rule, ServerSettings):
-        mesh = ServerSimulation(run.rule, wiring, coalition, tasks.initial)
+        simulation = ServerSimulation(run.rule, wiring, coalition, tasks.initial, local_update)
     else:
         for degree in set(map(len, wiring.neighbours)):
             run.rule.check(degree)
-        mesh = GossipSimulation(make_rule(*run.planned_rule()), wiring, coalition, tasks.initial, keys)
+        simulation = GossipSimulation(
+            make_rule(*run.planned_rule()), wiring, coalition, tasks.initial, local_update, keys or {}
+        )
 
     histories: dict[int, list[Record]] = {agent: [] for agent in honest}
     recorded, diverged = 0, None
     clock, cpu = time.perf_counter(), time.process_time()
     for round in range(1, run.rounds + 1):
-        step = Step(round, run.rule.step_size_at(round, run.rounds))
-        losses, gradients = tasks.gradients(mesh.points, round, coalition.relabellings(round))
-        coalition.poison(gradients, step)
-        mesh.advance(gradients, losses, step)
-        decisions = mesh.decisions[: len(honest)]
-        if not sound(decisions.unsqueeze(1)).all():
+        simulation.advance()
+        decisions = simulation.decisions[: len(honest)]
+        if not measurable(decisions.unsqueeze(1)).all():
             diverged = round
         last = bool(diverged) or round == run.rounds
         if last or record_due(round, round + 1, run.rounds):
@@ -95,7 +101,7 @@ def simulate(
             pace = Pace(rounds=round - recorded, seconds=seconds, cpu_seconds=share)
             metrics = tasks.evaluate(decisions) if curves or last else []
             metrics += [{}] * (len(wiring.plans) - len(metrics))
-            for agent, record in zip(honest, mesh.close(round, metrics, pace), strict=False):
+            for agent, record in zip(honest, simulation.close(round, metrics, pace), strict=False):
                 histories[agent].append(record)
             recorded, clock, cpu = round, time.perf_counter(), time.process_time()
         progress(round)

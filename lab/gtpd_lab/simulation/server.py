@@ -6,19 +6,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gtpd.codecs.dense import measurable
+from gtpd.replica import LocalUpdate
 from gtpd.rules.rule import Step, Verdict
 from gtpd.rules.server import Server
 from gtpd.rules.settings import ServerSettings
 from gtpd.state.history import Pace, Record
 from gtpd.state.records import CountSketch, RecordBuilder
-from gtpd_lab.simulation.coalition import Coalition, sound
+from gtpd_lab.simulation.coalition import Coalition
 from gtpd_lab.simulation.wiring import Wiring
 
 
 class ServerSimulation:
     def __init__(
-        self, settings: ServerSettings, wiring: Wiring, coalition: Coalition, initial: Tensor
+        self,
+        settings: ServerSettings,
+        wiring: Wiring,
+        coalition: Coalition,
+        initial: Tensor,
+        local_update: LocalUpdate,
     ) -> None:
+        self._local_update, self._round, self._rounds = local_update, 0, wiring.federation.run.rounds
         federation, rows = wiring.federation, len(wiring.plans)
         honest = federation.honest
         attackers = [agent for agent in federation.attackers if agent not in wiring.removed]
@@ -31,26 +39,25 @@ class ServerSimulation:
         self._coalition = coalition
         self._random = np.random.default_rng([federation.run.seed, 1])
         self._momentum = initial.new_zeros(rows, len(initial))
-        self._tally = RecordBuilder([()] * rows, CountSketch(len(initial), federation.run.seed))
+        self._records = RecordBuilder([()] * rows, CountSketch(len(initial), federation.run.seed))
         no_edges = initial.new_zeros(rows, 0, dtype=torch.bool)
         no_figures = no_edges.double().unsqueeze(-1)
         self.decisions, no_correction = initial.expand(rows, -1), torch.zeros_like(initial).expand(rows, -1)
         self._verdict = Verdict(no_edges, no_figures, no_edges.double(), no_edges, no_figures, no_correction)
 
-    @property
-    def points(self) -> Tensor:
-        return self.decisions
-
-    def advance(self, gradients: Tensor, losses: Tensor, step: Step) -> None:
+    def advance(self) -> None:
+        self._round += 1
+        step = Step(self._round, self._server.settings.step_size_at(self._round, self._rounds))
+        losses, gradients = self._local_update(self.decisions, step)
         self._momentum = self._server.absorb(self._momentum, gradients, step)
         layers = self._coalition.layers(self._momentum.unsqueeze(1), ("tracker",), step)
         vectors = torch.cat([layers[layer][row] for layer, row in self._senders])
         # One value is enough for the server to leave a row out.
-        vectors[:, 0].masked_fill_(~sound(vectors.unsqueeze(1)), torch.nan)
+        vectors[:, 0].masked_fill_(~torch.as_tensor(measurable(vectors.unsqueeze(1))), torch.nan)
         coins = torch.from_numpy(self._random.random(len(vectors)))
         decision = self._server.step(self.decisions[0], vectors, step, coins)
         self.decisions = decision.expand_as(self.decisions)
-        self._tally.add(self._verdict, losses.tolist())
+        self._records.add(self._verdict, losses)
 
     def close(self, round: int, metrics: Sequence[Mapping[str, float]], pace: Pace) -> list[Record]:
-        return self._tally.close(round, self.decisions, self._verdict, metrics, pace)
+        return self._records.close(round, self.decisions, self._verdict, metrics, pace)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gtpd.plan import Neighbour, Plan
-from gtpd.rounds.coins import CoinKeys, derive_key, toss
+from gtpd.roster import CoinKeys, Roster, derive_key
 from gtpd.rules.rule import Edges
 from gtpd_orchestrator.attacks import NO_ATTACK
 from gtpd_orchestrator.federation import Federation
@@ -32,9 +32,7 @@ class Wiring:
 
     def table(self, entry: Callable[[Plan, Neighbour], float], dtype: torch.dtype) -> Tensor:
         """One entry (A, K) for each agent and neighbour."""
-        return self._padded([[entry(plan, other) for other in plan.neighbours] for plan in self.plans], dtype)
-
-    def _padded(self, rows: list[list[float]], dtype: torch.dtype) -> Tensor:
+        rows = [[entry(plan, other) for other in plan.neighbours] for plan in self.plans]
         # numpy reads nested lists several times faster than torch.
         padded = np.array([row + [0] * (self.slots - len(row)) for row in rows], float)
         return torch.as_tensor(padded, dtype=dtype, device=self.device)
@@ -75,17 +73,12 @@ class Wiring:
 
         return self.table(place, torch.int64)
 
-    def coins(self, keys: Mapping[int, CoinKeys] | None, *, shared: bool) -> Callable[[int], Tensor]:
-        """A function from a round to its coins (A, K). Agents without keys get some made from the seed."""
-        chosen = []
-        for plan, neighbours in zip(self.plans, self.neighbours, strict=True):
-            own = (keys or {}).get(plan.index) or _seeded_keys(plan)
-            chosen.append([own.for_neighbour(other, shared=shared) for other in neighbours])
-
-        def tossed(round: int) -> Tensor:
-            return self._padded([[toss(key, round) for key in row] for row in chosen], torch.float64)
-
-        return tossed
+    def rosters(self, keys: Mapping[int, CoinKeys]) -> list[Roster]:
+        """Agents without keys get some made from the seed."""
+        return [
+            Roster(plan.index, neighbours, keys.get(plan.index) or _seeded_keys(plan))
+            for plan, neighbours in zip(self.plans, self.neighbours, strict=True)
+        ]
 
 
 def _seeded_keys(plan: Plan) -> CoinKeys:

@@ -8,13 +8,12 @@ from gtpd.config import save_document
 from gtpd.errors import InputError
 from gtpd.state.folder import StateFolder
 from gtpd.state.history import append_record
-from gtpd_lab.merge_results import gather
-from gtpd_lab.outcome import Outcome
+from gtpd_lab.merge_results import merge_results
+from gtpd_lab.outcome import Outcome, summarise
 from gtpd_lab.report.page import render
 from gtpd_lab.report.words import cautions
-from gtpd_lab.results import announce, write_gathered
+from gtpd_lab.results import announce, write_merged
 from gtpd_lab.simulation.engine import simulate
-from gtpd_lab.summary import summarise
 from tests.lab.runs import federation
 
 NAMES = ["north", "<script>", "south", "east", "west"]
@@ -37,9 +36,9 @@ def hand_in(folder, outcome, agent, run="run", **changes):
 
 
 def test_sites_folders_show_who_was_distrusted_and_who_is_missing(tmp_path, outcome, capsys):
-    gathered = gather([hand_in(tmp_path / str(agent), outcome, agent) for agent in (2, 0, 1)])
-    assert gathered.figures == {agent: outcome.figures[agent] for agent in range(3)}
-    write_gathered(gathered, tmp_path / "report.html")
+    merged = merge_results([hand_in(tmp_path / str(agent), outcome, agent) for agent in (2, 0, 1)])
+    assert merged.metrics == {agent: outcome.metrics[agent] for agent in range(3)}
+    write_merged(merged, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "3 of 5 sites reported. They distrusted west." in page
     assert "no figures were handed in for east and west" in capsys.readouterr().err
@@ -51,7 +50,7 @@ def test_one_site_s_lies_condemn_nobody_and_break_nothing(tmp_path, outcome):
     edge = outcome.histories[0][-1].edges[1]
     lies = {"edges": {1: edge.model_copy(update={"weight": 0}), 4: edge}, "decision_sketch": [math.inf]}
     folders = [hand_in(tmp_path / str(n), outcome, n, **(lies if n == 0 else {})) for n in range(4)]
-    assert "4 of 5 sites reported. They distrusted west." in render(gather(folders))
+    assert "4 of 5 sites reported. They distrusted west." in render(merge_results(folders))
 
 
 def test_folders_that_do_not_belong_together_are_refused(tmp_path, outcome):
@@ -63,9 +62,9 @@ def test_folders_that_do_not_belong_together_are_refused(tmp_path, outcome):
         "holds no plan": tmp_path,
     }.items():
         with pytest.raises(InputError, match=message):
-            gather([first, other])
+            merge_results([first, other])
     with pytest.raises(InputError, match="is no report"):
-        write_gathered(gather([first]), first / "plan.json")
+        write_merged(merge_results([first]), first / "plan.json")
 
 
 def measuring(outcome, metrics):

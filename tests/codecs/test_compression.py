@@ -8,14 +8,15 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gtpd.codecs.dense import Assembler, Compressor, Outgoing, Rejected
+from gtpd.codecs import dense
+from gtpd.codecs.dense import Assembler, Compressor, Encoder, Outgoing, Rejected
 from gtpd.codecs.quantisation import LARGEST_CODE, SPAN, compress
 from gtpd.errors import InputError
-from gtpd.net.link import Link, Traffic
+from gtpd.net.link import Link, Receiver, Traffic
 from gtpd.rounds.mailbox import Frame
 from gtpd.v1.gossip_pb2 import Header, Packet
+from tests.codecs.test_frames import LARGE, SMALL, outcomes, packets, spliced
 from tests.lab.runs import federation
-from tests.net.test_frames import LARGE, SMALL, outcomes, packets, spliced
 
 
 def walk(shape, rounds):
@@ -52,11 +53,11 @@ class SlowStream:
 
 async def test_a_link_that_has_dropped_frames_sends_one_in_full_and_goes_on():
     (_, frames), stream = walk(SMALL, 7), SlowStream()
-    link = Link(stream, Assembler(SMALL, last_round=7), Traffic(), deliver=print)
-    link.send(frames[0])
+    link, encoder = Link(stream, Receiver(len, print), Traffic(), backlog=3), Encoder()
+    link.send(encoder.packets(frames[0]))
     sent = [await stream.packets.get()]
     for frame in frames[1:]:
-        link.send(frame)
+        link.send(encoder.packets(frame))
     sent += [await stream.packets.get() for _ in range(3)]
     link.cut()
     assert [Packet.FromString(packet).header.base for packet in sent] == [0, 0, 5, 6]
@@ -153,7 +154,7 @@ def test_any_differences_give_only_safe_frames(stream):
 
 def test_only_large_frames_of_some_rules_are_compressed_unasked():
     def compresses(values, *overrides):
-        return federation(*overrides).plan(0).rule.compresses(values)
+        return dense.compresses(federation(*overrides).plan(0).rule, values)
 
     assert compresses(10**5)
     assert compresses(10, "rule.name=median", "rule.compression=int8")

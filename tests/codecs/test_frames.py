@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gtpd.codecs.dense import CHUNK_BYTES, Announced, Assembler, Outgoing, Payload, Rejected
+from gtpd.codecs.dense import Announced, Assembler, Outgoing, Payload, Rejected
+from gtpd.limits import CHUNK_BYTES
 from gtpd.rounds.mailbox import Frame
 from gtpd.v1.gossip_pb2 import Header, Hello, Packet
 
