@@ -28,7 +28,7 @@ services:
     - invitation-6:/invitations/6
     - invitation-7:/invitations/7
     - type: bind
-      source: ./compose/run.toml
+      source: ./deploy/compose/run.toml
       target: /etc/gtpd/run.toml
       read_only: true
       bind:
@@ -285,7 +285,7 @@ services:
     volumes:
     - prometheus:/prometheus
     - type: bind
-      source: ./compose/prometheus.yml
+      source: ./deploy/compose/prometheus.yml
       target: /etc/prometheus/prometheus.yml
       read_only: true
       bind:

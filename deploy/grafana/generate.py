@@ -5,7 +5,7 @@ from pathlib import Path
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
-from panels import board, choice, figure, grid, lines, matrix, transformation
+from panels import board, choice, grid, lines, matrix, single_stat, transformation
 
 ALL = '{job="$job"}'
 ONE = '{job="$job", agent="$agent"}'
@@ -39,19 +39,19 @@ def federation() -> Dashboard:
     phases = named(current_phase(ALL))
     firing = where(ALL, 'alertstate="firing"')
     panels = [
-        figure("Round", "The slowest agent's.", f"min(gtpd_round{ALL})", "locale"),
-        figure(
+        single_stat("Round", "The slowest agent's.", f"min(gtpd_round{ALL})", "locale"),
+        single_stat(
             "Progress",
             "Of the planned rounds.",
             f"min(gtpd_round{ALL} / gtpd_planned_rounds{ALL})",
             "percentunit",
         ),
-        figure("Agents up", "Attackers are not scraped.", f"sum(up{ALL})"),
-        figure(
+        single_stat("Agents up", "Attackers are not scraped.", f"sum(up{ALL})"),
+        single_stat(
             "Worst accuracy", "At the latest evaluation.", f"min(gtpd_accuracy_ratio{ALL})", "percentunit"
         ),
-        figure("Disagreement", apart, disagreement, "percentunit"),
-        figure(
+        single_stat("Disagreement", apart, disagreement, "percentunit"),
+        single_stat(
             "Distrusted agents",
             "Those whose neighbours, on average, keep their edge less than half the time.",
             f"sum(avg by (neighbour) ({trust}) < bool 0.5)",
@@ -138,12 +138,12 @@ def agent() -> Dashboard:
 
     dropped, kept = rate(neighbour("dropped_rounds_total")), rate(neighbour("kept_rounds_total"))
     panels = [
-        figure("Name", "From the run file.", f"gtpd_agent_info{ONE}", word="{{name}}"),
-        figure("Phase", "As in gtpd status.", current_phase(ONE), word="{{phase}}"),
-        figure("Round", "The last one finished.", f"gtpd_round{ONE}", "locale"),
-        figure("Skipped rounds", "Jumped over to catch up.", f"gtpd_skipped_rounds_total{ONE}"),
-        figure("Neighbours connected", "Those with an open stream.", f"sum({neighbour('connected')})"),
-        figure(
+        single_stat("Name", "From the run file.", f"gtpd_agent_info{ONE}", word="{{name}}"),
+        single_stat("Phase", "As in gtpd status.", current_phase(ONE), word="{{phase}}"),
+        single_stat("Round", "The last one finished.", f"gtpd_round{ONE}", "locale"),
+        single_stat("Skipped rounds", "Jumped over to catch up.", f"gtpd_skipped_rounds_total{ONE}"),
+        single_stat("Neighbours connected", "Those with an open stream.", f"sum({neighbour('connected')})"),
+        single_stat(
             "Certificate", "The time left.", f"gtpd_certificate_expiry_timestamp_seconds{ONE} - time()", "s"
         ),
         lines("Training loss", "On its latest batch.", {"loss": f"gtpd_loss{ONE}"}),

@@ -42,7 +42,7 @@ def _titled(panel: Any, title: str, about: str, unit: str, width: int, height: i
     return panel.title(title).description(about).datasource(SOURCE).unit(unit).span(width).height(height)
 
 
-def figure(title: str, about: str, query: str, unit: str = "none", *, word: str = "") -> stat.Panel:
+def single_stat(title: str, about: str, query: str, unit: str = "none", *, word: str = "") -> stat.Panel:
     """The value now. With `word`, that label of the series instead."""
     panel = _titled(stat.Panel(), title, about, unit, 4, 4)
     return (

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-# Not an attack: the group's agents are taken out of the graph, which gives the figure to compare with.
+# Not an attack: the group's agents are taken out of the graph, which gives the baseline.
 NO_ATTACK = "none"
 
 

@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from gtpd.errors import InputError
+
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", help="Change one key of the run file. May be repeated.", metavar="TABLE.KEY=VALUE"),
@@ -46,17 +48,34 @@ def orchestrate(
     overrides: Overrides = None,
 ) -> None:
     """Write the invitations, and enrol the agents that bring them. It never sees a model."""
-    from gtpd.cli.process import prepare_libraries
+    from gtpd.cli.process import prepare_libraries, run_daemon
+    from gtpd.files import is_owned
     from gtpd_orchestrator.manifest import load_or_create
     from gtpd_orchestrator.runfile import load_run
 
     run = load_run(run_file, overrides or ())
     manifest = load_or_create(run.model_copy(update={"task": run.task.at_sites()}), run_file, state)
     prepare_libraries()
-    from gtpd_orchestrator.standalone import OrchestratorOptions, run_orchestrator
+    from gtpd_orchestrator.delivery import InvitationDelivery
+    from gtpd_orchestrator.standalone import (
+        OrchestratorOptions,
+        expand_addresses,
+        reissue_while_running,
+        serve,
+    )
 
-    run_orchestrator(
-        manifest, OrchestratorOptions(state, listen, advertise, addresses, deliver, health), reissue or ()
+    agents = range(run.network.size)
+    for agent in reissue or ():
+        if agent not in agents:
+            raise InputError(f"--reissue: there is no agent {agent}; use 0 to {agents[-1]}")
+    if reissue and is_owned(state):
+        reissue_while_running(manifest, state, reissue)
+        return
+    known = expand_addresses(addresses, agents) if addresses else None
+    delivery = InvitationDelivery(deliver) if deliver else None
+    options = OrchestratorOptions(state, listen, advertise, known, delivery, health)
+    run_daemon(
+        state, state / "orchestrator.log", lambda: serve(manifest, options, reissue or ()), quiet=False
     )
 
 
@@ -80,14 +99,13 @@ def deploy(
 ) -> None:
     """Write a docker-compose.yml, or a values.yaml for the Helm chart, that runs a run file."""
     from gtpd_orchestrator.deploy import compose, kubernetes
-    from gtpd_orchestrator.deploy.clone import find_clone
-    from gtpd_orchestrator.deploy.deployment import lay_out_containers
+    from gtpd_orchestrator.deploy.deployment import find_clone, plan_deployment
     from gtpd_orchestrator.runfile import load_run
 
-    layout = lay_out_containers(load_run(run_file, overrides or ()), run_file, image)
+    deployment = plan_deployment(load_run(run_file, overrides or ()), run_file, image)
     render = compose.render if platform == Platform.COMPOSE else kubernetes.render
-    output = render(layout, out, find_clone(source))
+    output = render(deployment, out, find_clone(source))
     output.write(out)
-    for warning in (*layout.warnings, *output.warnings):
+    for warning in (*deployment.warnings, *output.warnings):
         print(f"warning: {warning}", file=sys.stderr)
     print(output.next_steps)

@@ -1,25 +1,39 @@
-"""The orchestrator's secrets, and who has enrolled with which key."""
+"""Enrolment: the orchestrator's secrets, who has enrolled with which key, and the gRPC service."""
 
+import asyncio
 import hashlib
 import hmac
+import logging
 import secrets
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import NoReturn
+from urllib.parse import unquote
 
+import grpc
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import BaseModel
 
+from gtpd.addresses import WILDCARDS, dialable, join_address, split_address
 from gtpd.config import load_document, save_document
 from gtpd.files import write_atomically
 from gtpd.net.enrolment import Invitation
-from gtpd.net.tls import agent_name
-from gtpd.rounds.coins import derive_key
+from gtpd.net.options import server_options
+from gtpd.net.server import Context, add_health, serving
+from gtpd.net.tls import ORCHESTRATOR_NAME, agent_name, load_key, new_key
+from gtpd.roster import derive_key
 from gtpd.v1.enrolment_pb2 import EnrolRequest, EnrolResponse, PreviewRequest, PreviewResponse
+from gtpd.v1.enrolment_pb2_grpc import add_EnrolmentServiceServicer_to_server
 from gtpd_orchestrator.authority import Authority
 from gtpd_orchestrator.manifest import RunManifest
+
+log = logging.getLogger("gtpd.orchestrator")
+MAX_REQUEST_BYTES = 16_384
+TIMEOUT_SECONDS = 20
 
 
 class RefusedError(Exception):
@@ -34,7 +48,7 @@ class AuthoritySecrets(BaseModel):
 
 
 class EnrolmentRecord(BaseModel):
-    """One agent's place in the run."""
+    """What is known of one agent's enrolment."""
 
     issue: int = 0  # how many times its invitation has been reissued
     key: str | None = None  # a hash of the public key that it enrolled with
@@ -95,7 +109,7 @@ class EnrolmentStore:
 
     def enrol(self, request: EnrolRequest, address: str | None) -> EnrolResponse:
         agent, graph = request.agent, self.federation.graph
-        record = self._claimed(request)
+        record = self._authenticate(request)
         public_key = _requested_key(request.signing_request)
         encoded = public_key.public_bytes(
             serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
@@ -114,10 +128,10 @@ class EnrolmentStore:
         )
 
     def preview(self, request: PreviewRequest) -> PreviewResponse:
-        self._admit(request, self._claimed(request), key=None)
+        self._admit(request, self._authenticate(request), key=None)
         return PreviewResponse(plan=self._plan(request.agent))
 
-    def _claimed(self, request: EnrolRequest | PreviewRequest) -> EnrolmentRecord:
+    def _authenticate(self, request: EnrolRequest | PreviewRequest) -> EnrolmentRecord:
         agent, record = request.agent, self.record(request.agent)
         if agent not in self.federation.graph or not hmac.compare_digest(
             request.secret.encode(), self._secret(agent, record).encode()
@@ -167,3 +181,62 @@ def _requested_key(pem: bytes) -> ec.EllipticCurvePublicKey:
     except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
         pass
     raise RefusedError("the signing request is not valid; it must be signed by its own elliptic-curve key")
+
+
+class EnrolmentService:
+    def __init__(self, store: EnrolmentStore, expected: Collection[int]) -> None:
+        self._store = store
+        self._expected = set(expected)
+        self._refused = 0
+        # Set once everyone expected has enrolled.
+        self.complete = asyncio.Event()
+        if not expected:
+            self.complete.set()
+
+    async def Enrol(self, request: EnrolRequest, context: Context) -> EnrolResponse:
+        try:
+            response = self._store.enrol(request, _reachable_at(request.address, context.peer()))
+        except RefusedError as error:
+            await self._refuse(error, context)
+        # An agent that only dials asks again and again, until it knows where its neighbours are.
+        if request.agent in self._expected or not request.dials_only:
+            self._expected.discard(request.agent)
+            log.info("enrolled", extra={"agent": request.agent, "still_expected": len(self._expected)})
+        if not self._expected:
+            self.complete.set()
+        return response
+
+    async def Preview(self, request: PreviewRequest, context: Context) -> PreviewResponse:
+        try:
+            return self._store.preview(request)
+        except RefusedError as error:
+            await self._refuse(error, context)
+
+    async def _refuse(self, error: RefusedError, context: Context) -> NoReturn:
+        self._refused += 1
+        log.warning(
+            "enrolment refused", extra={"reason": "invitation", "cause": str(error), "count": self._refused}
+        )
+        await context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
+
+    @asynccontextmanager
+    async def open(self, address: str) -> AsyncIterator[None]:
+        # Its own key lives only as long as the process.
+        key, days = new_key(), self._store.federation.run.certificate_days
+        certificate = self._store.authority.issue(ORCHESTRATOR_NAME, load_key(key).public_key(), days)
+        server = grpc.aio.server(options=server_options(TIMEOUT_SECONDS, MAX_REQUEST_BYTES))
+        add_EnrolmentServiceServicer_to_server(self, server)  # type: ignore[no-untyped-call]
+        add_health(server)
+        async with serving(server, address, grpc.ssl_server_credentials([(key, certificate)])):
+            yield
+
+
+def _reachable_at(listen: str, peer: str) -> str | None:
+    """An agent that listens on a wildcard address is dialled at the address that it called from."""
+    try:
+        host, port = split_address(listen)
+        if host in WILDCARDS:
+            host, _ = split_address(unquote(peer).partition(":")[2])
+        return dialable(join_address(host, port))
+    except ValueError:
+        return None

@@ -68,7 +68,7 @@ def _load_or_create(run: RunFile, state: Path) -> RunManifest:
 
 
 def _comparable(run: RunFile) -> dict[str, Any]:
-    """Where the data and the code lie is no part of the run."""
+    """Without the paths of data and code, which may change between starts."""
     return run.model_dump(mode="json") | {"task": run.task.shared().model_dump(mode="json")}
 
 

@@ -10,14 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gtpd.addresses import WILDCARDS, Reservation, dialable, join_address, split_address
-from gtpd.cli.process import run_daemon
 from gtpd.errors import InputError
-from gtpd.files import is_owned
 from gtpd.net.enrolment import read_invitation
 from gtpd.net.server import serving_probes
 from gtpd_orchestrator.delivery import InvitationDelivery, for_agent
-from gtpd_orchestrator.enrolment import EnrolmentStore
-from gtpd_orchestrator.enrolment_service import EnrolmentService
+from gtpd_orchestrator.enrolment import EnrolmentService, EnrolmentStore
 from gtpd_orchestrator.manifest import RunManifest
 from gtpd_orchestrator.sections import attack_options
 
@@ -29,55 +26,49 @@ class OrchestratorOptions:
     state: Path
     listen: str
     advertise: str | None
-    addresses: str | None
-    deliver: str | None
+    addresses: dict[int, str] | None
+    delivery: InvitationDelivery | None
     health: str | None
 
 
-def run_orchestrator(manifest: RunManifest, setting: OrchestratorOptions, reissue: Collection[int]) -> None:
-    state, agents = setting.state, range(manifest.run.network.size)
-    for agent in reissue:
-        if agent not in agents:
-            raise InputError(f"--reissue: there is no agent {agent}; use 0 to {agents[-1]}")
-    if reissue and is_owned(state):
-        store = EnrolmentStore(state, manifest)
+def reissue_while_running(manifest: RunManifest, state: Path, agents: Collection[int]) -> None:
+    """Writes new invitations into the folder of an orchestrator that another process runs."""
+    store = EnrolmentStore(state, manifest)
+    for agent in agents:
+        store.reissue(agent)
+        store.invite(agent, read_invitation(store.invitation_path(agent)).orchestrator)
+        print(f"Wrote {store.invitation_path(agent)}; the running orchestrator will honour it.")
+
+
+async def serve(manifest: RunManifest, options: OrchestratorOptions, reissue: Collection[int]) -> None:
+    """Invites and enrols agents until it is cancelled. The caller must own the state folder."""
+    state, agents = options.state, range(manifest.run.network.size)
+    async with AsyncExitStack() as stack:
+        address = stack.enter_context(Reservation(options.listen, "--listen"))
+        health = options.health and stack.enter_context(Reservation(options.health, "--health"))
+        public = _public_address(address, options.advertise)
+        store = EnrolmentStore(state, manifest, options.addresses)
+        manifest.save(state)
         for agent in reissue:
             store.reissue(agent)
-            store.invite(agent, read_invitation(store.invitation_path(agent)).orchestrator)
-            print(f"Wrote {store.invitation_path(agent)}; the running orchestrator will honour it.")
-        return
-    addresses = _addresses(setting.addresses, agents) if setting.addresses else None
-    delivery = InvitationDelivery(setting.deliver) if setting.deliver else None
-
-    async def main() -> None:
-        async with AsyncExitStack() as stack:
-            address = stack.enter_context(Reservation(setting.listen, "--listen"))
-            health = setting.health and stack.enter_context(Reservation(setting.health, "--health"))
-            public = _public_address(address, setting.advertise)
-            store = EnrolmentStore(state, manifest, addresses)
-            manifest.save(state)
-            for agent in reissue:
-                store.reissue(agent)
-            enrolment = EnrolmentService(store, [agent for agent in agents if not store.record(agent).key])
-            await stack.enter_async_context(enrolment.open(address))
-            for agent in agents:
-                store.invite(agent, public)
-            if delivery:
-                await stack.enter_async_context(
-                    delivery.delivering(lambda: [store.invitation(agent, public) for agent in agents])
-                )
-            # Only now, so that whoever waits for its health finds the invitations in place.
-            if health:
-                await stack.enter_async_context(serving_probes(health))
-            _explain(store, state, public)
-            await enrolment.complete.wait()
-            print("Every agent has enrolled. None needs the orchestrator again; Ctrl-C stops it.", flush=True)
-            await asyncio.Event().wait()
-
-    run_daemon(state, state / "orchestrator.log", main, quiet=False)
+        enrolment = EnrolmentService(store, [agent for agent in agents if not store.record(agent).key])
+        await stack.enter_async_context(enrolment.open(address))
+        for agent in agents:
+            store.invite(agent, public)
+        if options.delivery:
+            await stack.enter_async_context(
+                options.delivery.delivering(lambda: [store.invitation(agent, public) for agent in agents])
+            )
+        # Only now, so that whoever waits for its health finds the invitations in place.
+        if health:
+            await stack.enter_async_context(serving_probes(health))
+        _explain(store, state, public)
+        await enrolment.complete.wait()
+        print("Every agent has enrolled. None needs the orchestrator again; Ctrl-C stops it.", flush=True)
+        await asyncio.Event().wait()
 
 
-def _addresses(pattern: str, agents: range) -> dict[int, str]:
+def expand_addresses(pattern: str, agents: range) -> dict[int, str]:
     try:
         return {agent: dialable(for_agent(pattern, agent)) for agent in agents}
     except ValueError as error:

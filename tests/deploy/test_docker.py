@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 import yaml
 
-from gtpd_orchestrator.deploy.services import PROMETHEUS_IMAGE
+from gtpd_orchestrator.deploy.compose import PROMETHEUS_IMAGE
 from tests.commands import gtpd
 from tests.deploy.engine import BASE, engine
 from tests.deploy.programs import ROOT, output

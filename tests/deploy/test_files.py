@@ -12,8 +12,8 @@ import pytest
 import yaml
 
 from gtpd.errors import InputError
-from gtpd_orchestrator.deploy import compose, kubernetes, services
-from gtpd_orchestrator.deploy.deployment import lay_out_containers
+from gtpd_orchestrator.deploy import compose, kubernetes
+from gtpd_orchestrator.deploy.deployment import plan_deployment
 from gtpd_orchestrator.federation import lay_out
 from gtpd_orchestrator.manifest import load_or_create
 from gtpd_orchestrator.runfile import load_run
@@ -26,7 +26,7 @@ STALE = "run `make deploy-files`"
 
 
 def rendered(platform, path, out, image=None):
-    return platform.render(lay_out_containers(load_run(path), path, image), out, ROOT)
+    return platform.render(plan_deployment(load_run(path), path, image), out, ROOT)
 
 
 def services_of(path, image=None):
@@ -62,8 +62,8 @@ def test_the_committed_dashboards_are_what_the_generator_writes(tmp_path):
 def test_the_chart_and_compose_name_the_same_versions():
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version("gtpd")
     monitoring = yaml.safe_load((CHART / "values.yaml").read_text())["monitoring"]
-    assert monitoring["prometheusImage"] == services.PROMETHEUS_IMAGE
-    assert monitoring["grafanaImage"] == services.GRAFANA_IMAGE
+    assert monitoring["prometheusImage"] == compose.PROMETHEUS_IMAGE
+    assert monitoring["grafanaImage"] == compose.GRAFANA_IMAGE
 
 
 def test_wheels_take_torch_from_the_same_index_as_the_images():
@@ -175,7 +175,7 @@ def test_users_images_are_never_built_and_ours_only_once(tmp_path):
 
 def test_attackers_that_may_lack_the_tasks_libraries_are_reported(tmp_path):
     def reported(path, image):
-        warnings = lay_out_containers(load_run(path), path, image).warnings
+        warnings = plan_deployment(load_run(path), path, image).warnings
         return [warning.split()[0] for warning in warnings if "FROM gtpd-byzantine" in warning]
 
     groups = [{"agents": [3], "image": "attacker:1"}, {"agents": [4]}, {"count": 0}]
@@ -191,7 +191,7 @@ def test_a_changed_run_file_replaces_the_orchestrator_so_that_it_can_refuse(tmp_
 
 def test_the_digest_follows_the_run_and_not_its_length_paths_or_images(tmp_path):
     def digest(*changes, image=None):
-        return lay_out_containers(load_run(path, changes), path, image).digest
+        return plan_deployment(load_run(path, changes), path, image).digest
 
     path = run_with_own_code(tmp_path)
     first, moved = digest(), (tmp_path / "moved.py")
@@ -227,7 +227,7 @@ def test_data_that_a_container_could_not_use_is_reported(tmp_path):
     (tmp_path / "models").mkdir()
     (tmp_path / "models" / "net.py").touch()
     (tmp_path / "scale.py").write_text("from models.net import SLOPE")
-    assert "models, which is not copied" in lay_out_containers(load_run(path), path, None).warnings[-1]
+    assert "models, which is not copied" in plan_deployment(load_run(path), path, None).warnings[-1]
     (tmp_path / "sites" / "y.txt").unlink()
     with pytest.raises(InputError, match=r"y\.txt: no such file"):
         rendered(compose, path, tmp_path)

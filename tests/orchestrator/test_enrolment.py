@@ -16,8 +16,7 @@ from gtpd.net.tls import new_key
 from gtpd.plan import Plan
 from gtpd.v1.enrolment_pb2 import EnrolRequest
 from gtpd_orchestrator.authority import Authority
-from gtpd_orchestrator.enrolment import EnrolmentStore, RefusedError
-from gtpd_orchestrator.enrolment_service import EnrolmentService
+from gtpd_orchestrator.enrolment import EnrolmentService, EnrolmentStore, RefusedError
 from gtpd_orchestrator.manifest import load_or_create
 from gtpd_orchestrator.runfile import parse_run
 

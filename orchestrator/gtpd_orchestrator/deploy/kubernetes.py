@@ -13,21 +13,21 @@ CHART = "deploy/helm/gtpd"
 CONFIG_MAP_BYTES = 1 << 20
 
 
-def render(layout: Deployment, out: Path, clone: Path | None) -> Output:
-    if sum(len(text.encode()) for text in layout.files.values()) > CONFIG_MAP_BYTES:
+def render(deployment: Deployment, out: Path, clone: Path | None) -> Output:
+    if sum(len(text.encode()) for text in deployment.files.values()) > CONFIG_MAP_BYTES:
         raise InputError("the run's code is over a ConfigMap's 1 MiB; install most of it in an --image")
-    built_in = layout.run.task.shared().data in BUILT_IN_DATA
-    agents = [_agent(member, built_in) for member in layout.members]
+    built_in = deployment.run.task.shared().data in BUILT_IN_DATA
+    agents = [_agent(container, built_in) for container in deployment.agents]
     federation = {
-        "digest": layout.digest,
+        "digest": deployment.digest,
         "agents": agents,
-        "orchestratorFiles": [*layout.orchestrator_files],
-        "files": layout.files,
+        "orchestratorFiles": [*deployment.orchestrator_files],
+        "files": deployment.files,
     }
     install = ["helm", "install", "gtpd", str((clone or Path()) / CHART), "-f", str(out / "values.yaml")]
     steps = [f"Wrote {out / 'values.yaml'}."]
     if own := [
-        (m.data, agent["data"]) for m, agent in zip(layout.members, agents, strict=True) if "data" in agent
+        (m.data, agent["data"]) for m, agent in zip(deployment.agents, agents, strict=True) if "data" in agent
     ]:
         steps.append(
             "Create these PersistentVolumeClaims, and copy each agent's data to that path inside its own:"
@@ -40,20 +40,20 @@ def render(layout: Deployment, out: Path, clone: Path | None) -> Output:
     return Output({"values.yaml": to_yaml({"federation": federation})}, "\n".join(steps))
 
 
-def _agent(member: AgentContainer, built_in: bool) -> dict[str, Any]:
+def _agent(container: AgentContainer, built_in: bool) -> dict[str, Any]:
     agent: dict[str, Any] = {
-        "index": member.index,
-        "name": member.name,
-        "neighbours": member.neighbours,
-        "byzantine": member.byzantine,
-        "options": member.options,
-        "files": [*member.files],
+        "index": container.index,
+        "name": container.name,
+        "neighbours": container.neighbours,
+        "byzantine": container.byzantine,
+        "options": container.options,
+        "files": [*container.files],
     }
-    if member.image:
-        agent["image"] = member.image
-    if member.data and built_in:
+    if container.image:
+        agent["image"] = container.image
+    if container.data and built_in:
         # Each downloads its own copy.
-        agent["options"] = [*member.options, "--data=/state/data"]
-    elif member.data:
-        agent["data"] = {"claim": f"gtpd-data-{member.index}", "path": member.data.name}
+        agent["options"] = [*container.options, "--data=/state/data"]
+    elif container.data:
+        agent["data"] = {"claim": f"gtpd-data-{container.index}", "path": container.data.name}
     return agent

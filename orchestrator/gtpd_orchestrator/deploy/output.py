@@ -1,4 +1,4 @@
-"""Generated files, in which users' text stays text."""
+"""Writes the generated files, and YAML that quotes any string which could be read as another type."""
 
 import re
 from dataclasses import dataclass, field
