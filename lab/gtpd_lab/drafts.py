@@ -14,7 +14,7 @@ from gtpd_orchestrator.runfile import RunFile
 
 
 def table_paths(run: RunFile) -> list[Path]:
-    """Each agent's."""
+    """Each agent's table."""
     if run.task.data == TABLE:
         raise InputError('task.data: this key is missing; name the tables, as in data = "sites/{agent}.csv"')
     paths = [run.sources(agent).data or Path() for agent in range(run.network.size)]
@@ -26,7 +26,7 @@ def table_paths(run: RunFile) -> list[Path]:
     return paths
 
 
-def with_columns(run: RunFile, *, aloud: bool = False) -> RunFile:
+def with_columns(run: RunFile, *, verbose: bool = False) -> RunFile:
     """With the columns that `gtpd schema` would draft from all its tables, if it needs and lacks them."""
     if not run.task.is_table:
         return run
@@ -34,7 +34,7 @@ def with_columns(run: RunFile, *, aloud: bool = False) -> RunFile:
     if run.task.columns:
         return run
     draft = _drafted(paths, str(run.task.label))
-    if aloud:
+    if verbose:
         for remark in remarks(draft):
             print(f"note: {remark}", file=sys.stderr)
         if draft.remarks:
@@ -50,13 +50,13 @@ def _drafted(paths: tuple[Path, ...], label: str) -> Draft:
 def check_tables(federation: Federation) -> None:
     """Reads every table now, so that a fault is reported once, and before anything starts."""
     paths = table_paths(federation.run)
-    holdings = {path: load_local_dataset(federation.plan(agent), path) for agent, path in enumerate(paths)}
-    for path, holding in holdings.items():
-        for remark in holding.table.remarks:
+    datasets = {path: load_local_dataset(federation.plan(agent), path) for agent, path in enumerate(paths)}
+    for path, dataset in datasets.items():
+        for remark in dataset.table.remarks:
             print(f"note: {path}: {remark}", file=sys.stderr)
 
 
-def refuse_amounts(run: RunFile) -> None:
+def refuse_regression(run: RunFile) -> None:
     if run.task.is_table and isinstance(run.task.table().target, Number):
         raise InputError(
             f"task.label: runs are compared by accuracy here, and {run.task.label!r} is an amount; use "

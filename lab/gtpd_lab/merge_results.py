@@ -1,4 +1,4 @@
-"""`gtpd report`: a run pieced together from the folders that its sites hand in. Any may be a liar's."""
+"""`gtpd report`: one outcome from the folders that a run's sites hand in. None of them is trusted."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ MAX_FILE_BYTES = 32 << 20
 DISTRUSTED_BELOW = 0.5
 
 
-def gather(paths: Sequence[Path]) -> Outcome:
+def merge_results(paths: Sequence[Path]) -> Outcome:
     plans, histories = _read(paths)
     if not histories:
         raise InputError(
@@ -54,7 +54,7 @@ def _read(paths: Sequence[Path]) -> tuple[dict[int, Plan], dict[int, list[Record
         folder = StateFolder(path)
         plan = _read_plan(folder)
         for agent, other in list(plans.items())[:1]:
-            if _terms(plan) != _terms(other):
+            if _shared_settings(plan) != _shared_settings(other):
                 raise InputError(
                     f"{path} and {folders[agent]} are from different runs; give one run's folders"
                 )
@@ -86,7 +86,7 @@ def _read_plan(folder: StateFolder) -> Plan:
     return plan
 
 
-def _terms(plan: Plan) -> object:
+def _shared_settings(plan: Plan) -> object:
     return plan.run, plan.agents, plan.seed, plan.task, plan.rule
 
 
@@ -110,11 +110,11 @@ def _run(plans: Mapping[int, Plan]) -> RunFile:
 
 
 def _distrusted(outcome: Outcome) -> list[int]:
-    """By medians, so that one site's word condemns nobody whom others have heard."""
+    """By medians, so that one site cannot mark an agent that others also report on."""
     given = defaultdict(list)
-    for (_, sender), fate in outcome.second_half.items():
-        if fate.heard > 0:
-            given[sender].append(fate.total_weight / fate.heard)
+    for (_, sender), stats in outcome.second_half.items():
+        if stats.heard > 0:
+            given[sender].append(stats.total_weight / stats.heard)
     weights = {sender: median_high(listed) for sender, listed in given.items()}
     usual = median(weights.values()) if weights else 0.0
     return [sender for sender, weight in weights.items() if weight < DISTRUSTED_BELOW * usual]

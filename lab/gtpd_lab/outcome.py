@@ -1,15 +1,20 @@
-"""What a run came to, across its agents. The summary and the report are both drawn from this."""
+"""A run's results across its agents, and summary.json. The report is drawn from the same."""
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gtpd.files import write_atomically
+from gtpd.plugins import short_name
 from gtpd.state.history import Record
 from gtpd_orchestrator.federation import Federation
 
@@ -18,7 +23,7 @@ HIGHER_IS_BETTER = ("accuracy", "r2")
 
 
 @dataclass
-class EdgeFate:
+class EdgeStats:
     """What honest agents did with some neighbours' frames, summed over rounds."""
 
     rounds: int = 0
@@ -26,14 +31,14 @@ class EdgeFate:
     kept: int = 0
     total_weight: float = 0.0
 
-    def __add__(self, other: "EdgeFate") -> "EdgeFate":
-        return EdgeFate(
+    def __add__(self, other: "EdgeStats") -> "EdgeStats":
+        return EdgeStats(
             *(ours + theirs for ours, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
         )
 
     @property
     def kept_share(self) -> float:
-        """Of the frames that were heard: an absent attacker has not been beaten."""
+        """Kept over heard, so that a missing frame does not count as a rejected one."""
         return self.kept / self.heard if self.heard else math.nan
 
     @property
@@ -47,12 +52,12 @@ class EdgeFate:
 
 
 # By (receiver, sender).
-Fates = dict[tuple[int, int], EdgeFate]
+StatsByEdge = dict[tuple[int, int], EdgeStats]
 
 
-def total(fates: Fates, senders: Iterable[int]) -> EdgeFate:
+def total(edges: StatsByEdge, senders: Iterable[int]) -> EdgeStats:
     wanted = set(senders)
-    return sum((fate for (_, sender), fate in fates.items() if sender in wanted), EdgeFate())
+    return sum((stats for (_, sender), stats in edges.items() if sender in wanted), EdgeStats())
 
 
 def mean(values: Iterable[float]) -> float:
@@ -66,51 +71,51 @@ class Outcome:
     histories: Mapping[int, Sequence[Record]]
     # The honest agents that did not finish, and why.
     unfinished: Mapping[int, str]
-    # False for a run of other people's: its "attackers" are then only those whom their neighbours distrusted.
+    # False for results merged from sites' folders: the "attackers" are then the distrusted agents.
     staged: bool = True
 
     @cached_property
     def finished(self) -> list[int]:
-        return [agent for agent in self.federation.honest if agent in self.figures]
+        return [agent for agent in self.federation.honest if agent in self.metrics]
 
     @cached_property
     def absent(self) -> list[int]:
-        """Those of whom no folder was handed in."""
+        """The agents whose folders were not given."""
         return [] if self.staged else sorted(self.federation.graph.nodes - self.histories.keys())
 
     @cached_property
-    def figures(self) -> dict[int, dict[str, float]]:
+    def metrics(self) -> dict[int, dict[str, float]]:
         """What each agent that finished measured at the end. A task may measure anything, or nothing."""
         agents = self.federation.honest if self.staged else sorted(self.histories)
         return {agent: self.histories[agent][-1].metrics for agent in agents if agent not in self.unfinished}
 
     @cached_property
-    def figure_names(self) -> list[str]:
+    def metric_names(self) -> list[str]:
         histories = (self.histories.get(agent) for agent in self.federation.honest)
         return list(dict.fromkeys(name for history in histories if history for name in history[-1].metrics))
 
     @cached_property
     def headline(self) -> str | None:
-        """The figure to show first."""
-        return next(filter(self.figure_names.__contains__, [*HIGHER_IS_BETTER, *self.figure_names]), None)
+        """The metric to show first."""
+        return next(filter(self.metric_names.__contains__, [*HIGHER_IS_BETTER, *self.metric_names]), None)
 
     def measured(self, name: str) -> list[float]:
         """Final, from the honest agents that finished. One that lacks a class has no recall for it."""
-        values = (self.figures[agent].get(name, math.nan) for agent in self.finished)
+        values = (self.metrics[agent].get(name, math.nan) for agent in self.finished)
         return [value for value in values if not math.isnan(value)]
 
     @cached_property
-    def whole_run(self) -> Fates:
-        return _fates(
+    def whole_run(self) -> StatsByEdge:
+        return _edge_stats(
             (agent, record) for records in self.by_round.values() for agent, record in records.items()
         )
 
     @cached_property
-    def second_half(self) -> Fates:
+    def second_half(self) -> StatsByEdge:
         late = (
             records for round, records in self.by_round.items() if round > self.federation.run.rounds // 2
         )
-        return _fates(pair for records in late for pair in records.items())
+        return _edge_stats(pair for records in late for pair in records.items())
 
     @cached_property
     def by_round(self) -> dict[int, dict[int, Record]]:
@@ -121,14 +126,14 @@ class Outcome:
                 found[record.round][agent] = record
         return dict(sorted(found.items()))
 
-    def curve(self, figure: Callable[[Sequence[Record]], float]) -> Curve:
-        """A figure of all honest agents' records, in each round for which all that still ran have one. An
-        agent that jumps records out of step, and a tracking error over only some agents would be wrong."""
+    def curve(self, metric: Callable[[Sequence[Record]], float]) -> Curve:
+        """A metric of all honest agents' records, in each round that all running agents recorded. An agent
+        that skips rounds records out of step, and a tracking error over only some agents would be wrong."""
         ends = [
             history[-1].round for agent in self.federation.honest if (history := self.histories.get(agent))
         ]
         return {
-            round: figure(list(records.values()))
+            round: metric(list(records.values()))
             for round, records in self.by_round.items()
             if len(records) == sum(end >= round for end in ends)
         }
@@ -136,16 +141,17 @@ class Outcome:
     def weight_curve(self, senders: Iterable[int]) -> Curve:
         wanted = set(senders)
         return {
-            round: total(_fates(records.items()), wanted).weight for round, records in self.by_round.items()
+            round: total(_edge_stats(records.items()), wanted).weight
+            for round, records in self.by_round.items()
         }
 
 
-def _fates(records: Iterable[tuple[int, Record]]) -> Fates:
-    fates: Fates = defaultdict(EdgeFate)
+def _edge_stats(records: Iterable[tuple[int, Record]]) -> StatsByEdge:
+    edges: StatsByEdge = defaultdict(EdgeStats)
     for agent, record in records:
         for sender, edge in record.edges.items():
-            fates[agent, sender] += EdgeFate(record.rounds_run, edge.heard, edge.kept, edge.weight)
-    return dict(fates)
+            edges[agent, sender] += EdgeStats(record.rounds_run, edge.heard, edge.kept, edge.weight)
+    return dict(edges)
 
 
 def lowest(values: Iterable[float]) -> float:
@@ -157,13 +163,13 @@ def highest(values: Iterable[float]) -> float:
 
 
 def across(name: str, pick: Callable[[Iterable[float]], float] = mean) -> Callable[[Sequence[Record]], float]:
-    """For a curve of one of the task's own figures."""
+    """For a curve of one of the task's own metrics."""
 
-    def figure(records: Sequence[Record]) -> float:
+    def metric(records: Sequence[Record]) -> float:
         values = (record.metrics.get(name, math.nan) for record in records)
         return pick(value for value in values if not math.isnan(value))
 
-    return figure
+    return metric
 
 
 def mean_loss(records: Sequence[Record]) -> float:
@@ -182,5 +188,68 @@ def tracking_error(records: Sequence[Record]) -> float:
 
 
 def _stacked(sketches: Iterable[list[float]]) -> NDArray[np.float64]:
-    """One that a site has cut short gives NaN."""
+    """A sketch that is too short is padded with NaN."""
     return np.array(list(zip_longest(*sketches, fillvalue=math.nan)) or [(math.nan,)]).T
+
+
+def summarise(outcome: Outcome) -> dict[str, Any]:
+    federation, accuracies = outcome.federation, outcome.measured("accuracy")
+    sides = {"honest": federation.honest, "byzantine": list(federation.attackers)}
+    late = {side: total(outcome.second_half, agents) for side, agents in sides.items()}
+    sent: dict[int, EdgeStats] = dict.fromkeys(federation.graph, EdgeStats())
+    for (_, sender), stats in outcome.whole_run.items():
+        sent[sender] += stats
+    return {
+        "rounds": federation.run.rounds,
+        "rule": short_name(federation.run.rule.name),
+        "accuracy": {"mean": mean(accuracies), "worst": lowest(accuracies)},
+        "metrics": {
+            name: {pick.__name__: pick(outcome.measured(name)) for pick in (mean, lowest, highest)}
+            for name in outcome.metric_names
+        },
+        "edges_kept": {side: stats.kept_share for side, stats in late.items()},
+        "edge_weight": {side: stats.weight for side, stats in late.items()},
+        "frames_missing": {
+            side: total(outcome.whole_run, agents).missing_share for side, agents in sides.items()
+        },
+        "disagreement": _last(outcome.curve(disagreement)),
+        "tracking_error": _last(outcome.curve(tracking_error)),
+        **_speeds(outcome),
+        "byzantine": sides["byzantine"],
+        "unfinished": sorted(outcome.unfinished),
+        "agents": [
+            {
+                "index": agent,
+                "name": federation.run.network.name(agent),
+                "attack": short_name(federation.attackers[agent].attack)
+                if agent in federation.attackers
+                else None,
+                "accuracy": outcome.metrics.get(agent, {}).get("accuracy"),
+                "metrics": outcome.metrics.get(agent, {}),
+                "rounds_run": sum(record.rounds_run for record in outcome.histories.get(agent, ())),
+                "frames_missing": sent[agent].missing_share,
+                "unfinished": outcome.unfinished.get(agent),
+            }
+            for agent in sorted(federation.graph)
+        ],
+    }
+
+
+def write_summary(path: Path, summary: dict[str, Any]) -> None:
+    # JSON has no NaN and no infinity.
+    finite = json.loads(json.dumps(summary), parse_constant=lambda _: None)
+    write_atomically(path, json.dumps(finite, indent=2) + "\n")
+
+
+def _last(curve: dict[int, float]) -> float:
+    return curve[max(curve)] if curve else math.nan
+
+
+def _speeds(outcome: Outcome) -> dict[str, float]:
+    rates, costs = [], []
+    for agent, history in outcome.histories.items():
+        if rounds := sum(record.pace.rounds for record in history):
+            costs.append(sum(record.pace.cpu_seconds for record in history) / rounds)
+            if agent in outcome.finished and (seconds := sum(record.pace.seconds for record in history)):
+                rates.append(rounds / seconds)
+    return {"rounds_per_second": mean(rates), "cpu_seconds_per_round": sum(costs) if costs else math.nan}

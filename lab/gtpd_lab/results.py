@@ -1,31 +1,80 @@
-"""What is left when a run ends: its files, and a few lines on the terminal."""
+"""Results as files, and as tables on the terminal."""
 
+import io
+import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 from gtpd.errors import InputError, RunError
-from gtpd.files import write_atomically
-from gtpd_lab.outcome import Outcome
-from gtpd_lab.report.sites import site_grids
-from gtpd_lab.report.words import cautions, comparison_rows, verdict
-from gtpd_lab.summary import summarise, write_summary
+from gtpd.files import write_atomically, write_csv
+from gtpd.state.folder import StateFolder
+from gtpd_lab.outcome import Outcome, summarise, write_summary
+from gtpd_lab.report.words import cautions, comparison_rows, site_tables, verdict
 
+REPORT = "report.html"
 ROWS_SHOWN = 25
+# Away from a terminal, progress is printed at every tenth of the work, and at least this often.
+LINE_SECONDS = 30.0
+Row = Mapping[str, Any]
+
+
+def print_table(columns: Iterable[Column], rows: Iterable[Iterable[str]], *, wide: bool = False) -> None:
+    """A `wide` table has less padding, and is never folded in a log."""
+    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=wide)
+    for row in rows:
+        table.add_row(*row)
+    console = Console(markup=False, highlight=False, emoji=False)
+    if wide and not console.is_terminal:
+        console.width = 1000
+    console.print(table)
+
+
+def print_rows(rows: Iterable[Row], names: Sequence[str], digits: int = 3) -> None:
+    cells = ([format_value(row[name], digits) for name in names] for row in rows)
+    print_table([Column(name, overflow="fold") for name in names], cells)
+
+
+def format_value(value: object, digits: int = 3) -> str:
+    if isinstance(value, float):
+        return f"{value:.{digits}g}" if math.isfinite(value) else "–"
+    return "–" if value is None else str(value)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+
+
+def as_csv(rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    write_csv(text, rows)
+    return text.getvalue()
+
+
+def write_rows(path: Path, rows: Sequence[Row]) -> None:
+    """As CSV, headed by the keys. Without rows there is no file."""
+    if rows:
+        write_atomically(path, as_csv([rows[0].keys(), *(row.values() for row in rows)]))
+
+
+def agent_folder(out: Path, agent: int) -> StateFolder:
+    return StateFolder(out / "agents" / str(agent))
 
 
 def write_results(outcome: Outcome, out: Path, others: Sequence[Outcome] = ()) -> None:
     """`others` are the same run under other rules, for the report to compare."""
     write_summary(out / "summary.json", summarise(outcome))
-    _write_report(out / "report.html", outcome, others)
+    _write_report(out / REPORT, outcome, others)
 
 
-def write_gathered(outcome: Outcome, path: Path) -> None:
-    # `--out` left before the folders would take the first of them, or one of a site's files, for its own.
+def write_merged(outcome: Outcome, path: Path) -> None:
+    # If the value of `--out` is forgotten, it takes the first folder or file, which must not be overwritten.
     if path.is_dir() or (path.exists() and path.suffix.lower() not in (".html", ".htm")):
         raise InputError(f"--out {path}: this exists, and is no report; name a file, such as report.html")
     _write_report(path, outcome)
@@ -47,24 +96,19 @@ def announce(outcomes: Sequence[Outcome], out: Path) -> None:
     _show_sites(outcomes[0])
     if outcomes[0].finished:
         print(f"Models: {out / 'agents' / 'N' / 'model'}")
-    print(f"Report: {out / 'report.html'}")
+    print(f"Report: {out / REPORT}")
 
 
 def _show_sites(outcome: Outcome) -> None:
-    for grid in site_grids(outcome)[:1]:
-        print(grid.note)
-        _show(grid.rows if len(grid.rows) <= ROWS_SHOWN else [grid.rows[0], grid.rows[-1]])
-    for caution in cautions(outcome):
-        print(f"warning: {caution}", file=sys.stderr)
+    for table in site_tables(outcome)[:1]:
+        print(table.note)
+        _show(table.rows if len(table.rows) <= ROWS_SHOWN else [table.rows[0], table.rows[-1]])
+    warn(cautions(outcome))
 
 
 def _show(rows: Sequence[Sequence[str]]) -> None:
-    table = Table(*rows[0], box=box.SIMPLE_HEAD, pad_edge=False)
-    for column in table.columns[1:]:
-        column.justify = "right"
-    for row in rows[1:]:
-        table.add_row(*row)
-    Console(markup=False, highlight=False, emoji=False).print(table)
+    (first, *others), *body = rows
+    print_table([Column(first), *(Column(name, justify="right") for name in others)], body)
 
 
 def check_finished(outcome: Outcome, out: Path) -> None:

@@ -1,6 +1,6 @@
 """A defence is only as good as its worst case, and a stronger attack is often not a worse one.
 
-The search runs on one seed. Its worst finds are then measured on other seeds, so that the figure reported
+The search runs on one seed. Its worst finds are then measured on other seeds, so that the accuracy reported
 is not merely the unluckiest of many draws.
 """
 
@@ -16,10 +16,8 @@ from gtpd.config import validate
 from gtpd.errors import InputError
 from gtpd.files import owning, write_atomically
 from gtpd_lab.attacks.attack import Insider, attack_class
-from gtpd_lab.sweep.findings import Estimate, estimate
-from gtpd_lab.sweep.pool import usable_cores, worker_pool
-from gtpd_lab.sweep.store import read_trial, trial_path
-from gtpd_lab.sweep.trial import perform
+from gtpd_lab.experiments import Estimate, estimate, usable_cores, worker_pool
+from gtpd_lab.sweep.trial import perform, read_trial, trial_path
 from gtpd_orchestrator.attacks import ATTACKS, NO_ATTACK
 from gtpd_orchestrator.runfile import RunFile
 from gtpd_orchestrator.sections import Byzantine
@@ -30,7 +28,7 @@ FARTHEST_RUNG = 8
 Measure = Callable[[Sequence[RunFile]], list[float]]
 
 
-class Threat(NamedTuple):
+class Candidate(NamedTuple):
     attack: str
     rung: int = 0
 
@@ -55,36 +53,44 @@ class Effort(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Found:
-    screened: dict[Threat, float]  # accuracy on the run's own seed
-    confirmed: dict[Threat, list[float]]  # on each of the next seeds
+class SearchResult:
+    screened: dict[Candidate, float]  # accuracy on the run's own seed
+    confirmed: dict[Candidate, list[float]]  # on each of the next seeds
 
     @property
-    def worst(self) -> tuple[Threat, Estimate]:
+    def worst(self) -> tuple[Candidate, Estimate]:
         return min(
-            ((threat, estimate(row)) for threat, row in self.confirmed.items()), key=lambda x: x[1].mean
+            ((candidate, estimate(row)) for candidate, row in self.confirmed.items()), key=lambda x: x[1].mean
         )
 
 
-def search(run: RunFile, attacks: Sequence[str], effort: Effort, measure: Measure) -> Found:
-    screened: dict[Threat, float] = {}
+def search(run: RunFile, attacks: Sequence[str], effort: Effort, measure: Measure) -> SearchResult:
+    screened: dict[Candidate, float] = {}
 
-    def screen(threats: Iterable[Threat]) -> bool:
-        new = [threat for threat in threats if threat not in screened and abs(threat.rung) <= FARTHEST_RUNG]
-        screened.update(zip(new, measure([threat.against(run, run.seed) for threat in new]), strict=True))
+    def screen(candidates: Iterable[Candidate]) -> bool:
+        new = [
+            candidate
+            for candidate in candidates
+            if candidate not in screened and abs(candidate.rung) <= FARTHEST_RUNG
+        ]
+        screened.update(
+            zip(new, measure([candidate.against(run, run.seed) for candidate in new]), strict=True)
+        )
         return bool(new)
 
-    def leaders(names: Iterable[str]) -> list[Threat]:
+    def leaders(names: Iterable[str]) -> list[Candidate]:
         """Each attack at its worst strength so far, the worst first."""
         best = (min((t for t in screened if t.attack == name), key=screened.__getitem__) for name in names)
         return sorted(best, key=screened.__getitem__)
 
-    def beside(names: Iterable[str], rungs: int) -> list[Threat]:
-        return [Threat(name, rung + move) for name, rung in leaders(names) for move in (-rungs, rungs)]
+    def beside(names: Iterable[str], rungs: int) -> list[Candidate]:
+        return [Candidate(name, rung + move) for name, rung in leaders(names) for move in (-rungs, rungs)]
 
     attacks = list(dict.fromkeys(attacks))
-    screen(map(Threat, attacks))
-    varied = [threat.attack for threat in leaders(attacks) if threat.strength is not None][: effort.searched]
+    screen(map(Candidate, attacks))
+    varied = [candidate.attack for candidate in leaders(attacks) if candidate.strength is not None][
+        : effort.searched
+    ]
     # Halve and double for as long as either harms more, then look between.
     while screen(beside(varied, 2)):
         pass
@@ -92,8 +98,8 @@ def search(run: RunFile, attacks: Sequence[str], effort: Effort, measure: Measur
 
     seeds = range(run.seed + 1, run.seed + 1 + effort.seeds)
     finalists = leaders(attacks)[: effort.finalists]
-    figures = iter(measure([threat.against(run, seed) for threat in finalists for seed in seeds]))
-    return Found(screened, {threat: [next(figures) for _ in seeds] for threat in finalists})
+    metrics = iter(measure([candidate.against(run, seed) for candidate in finalists for seed in seeds]))
+    return SearchResult(screened, {candidate: [next(metrics) for _ in seeds] for candidate in finalists})
 
 
 def measuring(pool: Executor, out: Path, note: Callable[[RunFile, float], None]) -> Measure:
@@ -101,7 +107,7 @@ def measuring(pool: Executor, out: Path, note: Callable[[RunFile, float], None])
 
     def accuracy(path: Path) -> float:
         trial = read_trial(path)
-        return trial.figures["accuracy"] if trial else math.nan
+        return trial.metrics["accuracy"] if trial else math.nan
 
     def measure(runs: Sequence[RunFile]) -> list[float]:
         paths = [trial_path(out, run, accuracy_curve=False) for run in runs]
@@ -127,11 +133,11 @@ def run_search(run: RunFile, attacks: Sequence[str], effort: Effort, out: Path, 
 
     with worker_pool(workers or usable_cores()) as pool, owning(out):
         found = search(run, names, effort, measuring(pool, out, _print_run))
-        threat, figure = found.worst
+        candidate, metric = found.worst
         results = {
-            "worst": {"attack": threat.attack, "strength": threat.strength, "accuracy": figure.mean},
-            "confirmed": [_row(threat, row) for threat, row in found.confirmed.items()],
-            "screened": [_row(threat, found.screened[threat]) for threat in sorted(found.screened)],
+            "worst": {"attack": candidate.attack, "strength": candidate.strength, "accuracy": metric.mean},
+            "confirmed": [_row(candidate, row) for candidate, row in found.confirmed.items()],
+            "screened": [_row(candidate, found.screened[candidate]) for candidate in sorted(found.screened)],
         }
         write_atomically(out / "search.json", json.dumps(results, indent=2) + "\n")
     print(
@@ -139,7 +145,7 @@ def run_search(run: RunFile, attacks: Sequence[str], effort: Effort, out: Path, 
     )
     for each, row in found.confirmed.items():
         print(f"  {each}: {in_percent(estimate(row))}")
-    print(f"Worst: {threat}\nResults: {out / 'search.json'}")
+    print(f"Worst: {candidate}\nResults: {out / 'search.json'}")
 
 
 def _suits(name: str, run: RunFile) -> bool:
@@ -148,14 +154,14 @@ def _suits(name: str, run: RunFile) -> bool:
     return name != NO_ATTACK and not (run.task.factory and issubclass(kind, Insider) and kind.relabels())
 
 
-def in_percent(figure: Estimate) -> str:
-    return f"{100 * figure.mean:.1f}" + (
-        f" ± {100 * figure.margin:.1f}" if math.isfinite(figure.margin) else ""
+def in_percent(metric: Estimate) -> str:
+    return f"{100 * metric.mean:.1f}" + (
+        f" ± {100 * metric.margin:.1f}" if math.isfinite(metric.margin) else ""
     )
 
 
-def _row(threat: Threat, accuracy: float | list[float]) -> dict[str, object]:
-    return {"attack": threat.attack, "strength": threat.strength, "accuracy": accuracy}
+def _row(candidate: Candidate, accuracy: float | list[float]) -> dict[str, object]:
+    return {"attack": candidate.attack, "strength": candidate.strength, "accuracy": accuracy}
 
 
 def _print_run(run: RunFile, accuracy: float) -> None:

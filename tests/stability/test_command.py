@@ -17,7 +17,8 @@ def command(tmp_path, monkeypatch):
     """In this process, which saves importing torch for each."""
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     # A process that has used autograd, as other tests do, may not fork where there is a GPU.
-    monkeypatch.setattr("gtpd_lab.stability.running.worker_pool", lambda _: ThreadPoolExecutor(1))
+    for module in ("study", "pairs"):
+        monkeypatch.setattr(f"gtpd_lab.stability.{module}.worker_pool", lambda _: ThreadPoolExecutor(1))
     monkeypatch.chdir(tmp_path)
     app = typer.Typer()
     app.command()(stability)

@@ -5,10 +5,8 @@ import pytest
 from gtpd.errors import InputError
 from gtpd.rules.server import Server
 from gtpd_lab.stability import bounds
-from gtpd_lab.stability.constructions import construct, known_constructions
-from gtpd_lab.stability.coupling import stabilities
-from gtpd_lab.stability.problem import Problem, Threat
-from gtpd_lab.stability.replay import replay
+from gtpd_lab.stability.descent import replay, stabilities
+from gtpd_lab.stability.problem import Problem, Threat, construct, known_constructions
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from gtpd.errors import InputError
 from gtpd.tasks.datasets import Examples, load_dataset
 from gtpd.training.builtin import shard_rows
-from gtpd_lab.stability.comparison import YARDSTICK, load_rivals
+from gtpd_lab.stability.comparison import REFERENCE_RULE, load_comparison
 from gtpd_lab.stability.pairs import choose_change, measure_pair
 from gtpd_orchestrator.federation import lay_out
 from gtpd_orchestrator.runfile import parse_run
@@ -46,7 +46,7 @@ def test_the_changed_sample_is_an_honest_agents_and_the_same_for_every_rule():
     assert choose_change(lay_out(run("rule.name=server")), dataset) == change
 
 
-def test_a_pair_that_diverges_has_no_figure():
+def test_a_pair_that_diverges_has_no_metric():
     found = measure_pair(run("rule.name=gossip", "rule.step_size=1e30"))
     assert found["diverged"]
     assert math.isnan(found["measured"])
@@ -55,16 +55,18 @@ def test_a_pair_that_diverges_has_no_figure():
 def test_other_rules_keep_the_step_size_and_not_the_files_own_constants(tmp_path):
     rule = {"name": "gt-pd-l", "tau": 0.5, "step_size": 0.7}
     path = run_file(tmp_path, **TABLE, seed=4, rule=rule, simulation={"frame_loss": 0.1})
-    runs = load_rivals(path, (), ["median", "gt-pd-l"], 2).runs
-    assert list(runs) == ["gt-pd-l", "median", YARDSTICK]
+    runs = load_comparison(path, (), ["median", "gt-pd-l"], 2).runs
+    assert list(runs) == ["gt-pd-l", "median", REFERENCE_RULE]
     assert [(each.seed, each.rule.step_size) for each in runs["median"]] == [(4, 0.7), (5, 0.7)]
     assert runs["gt-pd-l"][0].rule.tau == 0.5
     assert [each[0].simulation.frame_loss for each in runs.values()] == [0.1, 0.1, 0]
     with pytest.raises(InputError, match=r"--rule medain.*median"):
-        load_rivals(path, (), ["medain"], 2)
+        load_comparison(path, (), ["medain"], 2)
 
 
 def test_smea_is_left_out_with_the_reason_where_it_cannot_run(tmp_path):
-    rivals = load_rivals(run_file(tmp_path, network={"agents": 60}, byzantine=[{"count": 20}]), (), (), 1)
-    assert YARDSTICK not in rivals.runs
-    assert "subsets" in rivals.cautions[0]
+    comparison = load_comparison(
+        run_file(tmp_path, network={"agents": 60}, byzantine=[{"count": 20}]), (), (), 1
+    )
+    assert REFERENCE_RULE not in comparison.runs
+    assert "subsets" in comparison.cautions[0]

@@ -4,9 +4,8 @@ import csv
 import io
 
 from gtpd_lab.sweep.cells import load_sweep
-from gtpd_lab.sweep.findings import Findings
+from gtpd_lab.sweep.findings import HEADINGS, Findings
 from gtpd_lab.sweep.trial import Trial
-from gtpd_lab.sweep.words import HEADINGS
 
 
 def written(folder, text):
@@ -24,13 +23,15 @@ def rows(text):
 
 
 def made_up(sweep, accuracy=lambda cell, run: 0.5):
-    """Findings in which every figure of a run is `accuracy(cell, run)`."""
+    """Findings in which every metric of a run is `accuracy(cell, run)`."""
 
     def trial(value):
         curves = {"loss": {10: 1.0, 20: value}}
-        return Trial(diverged=None, figures=dict.fromkeys(FIGURES, value), curves=curves, warnings=[])
+        return Trial(diverged=None, metrics=dict.fromkeys(METRICS, value), curves=curves, warnings=[])
 
-    return Findings.gather(sweep, [[trial(accuracy(cell, run)) for run in cell.runs] for cell in sweep.cells])
+    return Findings.from_trials(
+        sweep, [[trial(accuracy(cell, run)) for run in cell.runs] for cell in sweep.cells]
+    )
 
 
-FIGURES = [name for name in HEADINGS if name != "accuracy_lead"]
+METRICS = [name for name in HEADINGS if name != "accuracy_lead"]

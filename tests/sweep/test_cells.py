@@ -7,7 +7,7 @@ import pytest
 
 from gtpd.errors import InputError
 from gtpd_lab.sweep.cells import load_sweep
-from gtpd_lab.sweep.store import read_trial, trial_path
+from gtpd_lab.sweep.trial import read_trial, trial_path
 from tests.sweep.sweeps import loaded
 from tests.tasks.idx_files import write_dataset
 

@@ -6,10 +6,10 @@ from html import unescape
 
 import pytest
 
-from gtpd_lab.sweep import sheets
-from gtpd_lab.sweep.findings import LEAD, estimate
-from gtpd_lab.sweep.page import render
-from gtpd_lab.sweep.panels import arrange
+from gtpd_lab.experiments import estimate
+from gtpd_lab.results import as_csv
+from gtpd_lab.sweep.findings import LEAD, cell_rows, round_rows, run_rows
+from gtpd_lab.sweep.page import arrange, render
 from tests.sweep.sweeps import loaded, made_up, rows
 
 
@@ -33,17 +33,17 @@ def test_the_lead_is_paired_by_seed_and_by_grid_value(tmp_path):
         sweep,
         lambda cell, run: run.seed / 10 + run.rounds * (0.03 if cell.labels["variant"] == "new" else 0.02),
     )
-    first, second, rival, _ = (finding.figure(LEAD) for finding in findings.cells)
+    first, second, baseline, _ = (finding.metric(LEAD) for finding in findings.cells)
     assert [*first, *second] == pytest.approx([0.01, 0, 0.02, 0])
-    assert math.isnan(rival.mean)
+    assert math.isnan(baseline.mean)
 
 
 def test_text_that_a_spreadsheet_would_run_stays_text_and_numbers_stay_numbers(tmp_path):
     names = ["=1+1", "+a", "-a", "@a", " =a", 'a,"b']
     text = "base.rule.name = 'gt-pd'\ngrid.rule.s0 = [-1]\n" + variants(*names)
     findings = made_up(loaded(tmp_path, text), lambda cell, run: math.inf)
-    for sheet in (sheets.run_rows, sheets.cell_rows, sheets.round_rows):
-        table = rows(sheets.as_csv(sheet(findings)))
+    for sheet in (run_rows, cell_rows, round_rows):
+        table = rows(as_csv(sheet(findings)))
         assert {row["variant"] for row in table} == {"'=1+1", "'+a", "'-a", "'@a", "' =a", 'a,"b'}
         assert {row["rule.s0"] for row in table} == {"-1"}
         assert table[-1].get("accuracy", table[-1].get("loss")) == ""

@@ -14,8 +14,8 @@ from gtpd.tasks.settings import Sources
 from gtpd.training.flat_model import FlatModel
 from gtpd_lab.drafts import with_columns
 from gtpd_lab.simulation.engine import simulate
-from gtpd_lab.stability.comparison import load_rivals
-from gtpd_lab.sweep.store import trial_path
+from gtpd_lab.stability.comparison import load_comparison
+from gtpd_lab.sweep.trial import trial_path
 from gtpd_orchestrator.federation import lay_out
 from gtpd_orchestrator.runfile import parse_run
 from tests.commands import run_file
@@ -144,4 +144,4 @@ def test_what_cannot_be_done_with_a_table_is_refused(tmp_path):
     with pytest.raises(InputError, match="'y' is an amount"):
         trial_path(tmp_path, run, False)
     with pytest.raises(InputError, match="needs built-in data"):
-        load_rivals(run_file(tmp_path, task={"data": "{agent}.npz", "label": "y"}), (), (), 1)
+        load_comparison(run_file(tmp_path, task={"data": "{agent}.npz", "label": "y"}), (), (), 1)

@@ -23,16 +23,12 @@ from gtpd.errors import GtpdError, InputError, RunError
 from gtpd.files import is_owned
 from gtpd.state.folder import StateFolder
 from gtpd.state.identity import is_enrolled
-from gtpd_orchestrator.enrolment import EnrolmentStore
-from gtpd_orchestrator.enrolment_service import EnrolmentService
+from gtpd_lab.results import agent_folder
+from gtpd_orchestrator.enrolment import EnrolmentService, EnrolmentStore
 from gtpd_orchestrator.manifest import RunManifest
 
 STOP_SECONDS = 5.0
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
-
-def agent_folder(out: Path, agent: int) -> StateFolder:
-    return StateFolder(out / "agents" / str(agent))
 
 
 class Child:
@@ -52,7 +48,7 @@ class Child:
         try:
             main()
         except GtpdError as error:
-            # Cut to what a pipe holds, as nobody reads it before we have gone. A traceback ends in its cause.
+            # Only the end, which has the cause: the pipe is small, and is read after this process exits.
             report.send_bytes(str(error).encode()[-16_000:])
             sys.exit(error.exit_code)
 
@@ -109,7 +105,7 @@ def launched(
                 f"the processes in {out / 'agents'}/*/pid"
             )
     with ExitStack() as stack:
-        entrance, *ports = (
+        enrolment_address, *ports = (
             stack.enter_context(Reservation("127.0.0.1:0", "a free port"))
             for _ in range(1 + len(launch.folders))
         )
@@ -121,14 +117,14 @@ def launched(
             # Its folder may have been deleted along with its key.
             if store.record(agent).key:
                 store.reissue(agent)
-            store.invite(agent, entrance)
+            store.invite(agent, enrolment_address)
 
         stack.callback(_stop, launch)
-        # Or the collector would touch, and so copy, every shared page in every child.
+        # Otherwise the garbage collector would touch, and so copy, every shared page in every child.
         gc.freeze()
         with _signals_held():
             if newcomers:
-                launch.orchestrator = Child(partial(_enrol_all, store, newcomers, state, entrance))
+                launch.orchestrator = Child(partial(_enrol_all, store, newcomers, state, enrolment_address))
             for agent, folder in launch.folders.items():
                 sources = manifest.run.sources(agent, device)
                 options = AgentOptions(

@@ -1,12 +1,16 @@
-"""`gtpd run` from end to end: check, train, and say what came of it."""
+"""`gtpd run` and `gtpd simulate` from end to end: check, train, and write the results."""
 
+import gc
+import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from rich.progress import Progress
+
 from gtpd.config import load_document, read_toml
 from gtpd.errors import InputError, naming
-from gtpd.files import owning
+from gtpd.files import owning, write_atomically, writing
 from gtpd.plan import Plan
 from gtpd.rules.registry import RULES
 from gtpd.rules.settings import RuleSettings
@@ -16,14 +20,17 @@ from gtpd.tasks.splits import split_rows
 from gtpd_lab.drafts import check_tables, with_columns
 from gtpd_lab.outcome import Outcome
 from gtpd_lab.report.words import describe
-from gtpd_lab.results import announce, check_finished, write_results
+from gtpd_lab.results import agent_folder, announce, check_finished, warn, write_results
+from gtpd_orchestrator.federation import Federation, lay_out
 from gtpd_orchestrator.manifest import RunManifest, load_or_create, read_manifest
 from gtpd_orchestrator.runfile import RunFile, load_run, parse_run
 
-DEMO = Path(__file__).with_name("demo.toml")
+DEMO = Path(__file__).parents[1] / "demo.toml"
 DEMO_COMPARISONS = ("gt-pd-l", "gt")
 # Each is a process with its own streams; gtpd simulate goes further.
 MAX_LOCAL_AGENTS = 256
+# Marks a folder as a simulation's, which a later one may replace.
+MARK = "simulation.json"
 
 
 def run_once(path: Path, overrides: Sequence[str], out: Path, device: str) -> None:
@@ -61,7 +68,7 @@ def _checked(run: RunFile, source: str | Path, out: Path) -> RunManifest:
             f"{MAX_LOCAL_AGENTS} processes; use fewer, or gtpd simulate"
         )
     with naming(source):
-        run = with_columns(_with_earlier_columns(run, out), aloud=True)
+        run = with_columns(_with_earlier_columns(run, out), verbose=True)
     manifest = load_or_create(run, source, out / "orchestrator")
     for path in out.glob("agents/*/"):
         folder = StateFolder(path)
@@ -88,9 +95,52 @@ def _with_earlier_columns(run: RunFile, out: Path) -> RunFile:
 def _train(manifest: RunManifest, out: Path, device: str) -> Outcome:
     federation = manifest.federation()
     print(f"\n{describe(federation)}", flush=True)
-    for warning in federation.warnings():
-        print(f"warning: {warning}", file=sys.stderr)
+    warn(federation.warnings())
     # Only now, so that no error waits for torch.
     from gtpd_lab.cli.supervision import train
 
     return train(manifest, out, device)
+
+
+def simulate_once(path: Path, overrides: Sequence[str], out: Path, device: str = "cpu") -> None:
+    run = load_run(path, overrides)
+    if (out / "orchestrator").exists() or ((out / "agents").exists() and not (out / MARK).exists()):
+        raise InputError(f"--out {out}: holds agents that no simulation made; choose another folder")
+    with naming(path):
+        federation = lay_out(with_columns(run, verbose=True))
+    if run.task.is_table:
+        check_tables(federation)
+    print(describe(federation), flush=True)
+    warn(federation.warnings())
+    with owning(out):
+        with naming(path):
+            outcome = _simulate(federation, out, device)
+        write_results(outcome, out)
+    announce([outcome], out)
+
+
+def _simulate(federation: Federation, out: Path, device: str) -> Outcome:
+    # Only now, so that a mistake in the file does not wait for torch.
+    from gtpd.state.model import save_model
+    from gtpd_lab.simulation.engine import simulate
+
+    # Otherwise each full garbage collection, and the one at exit, would walk all of torch.
+    gc.freeze()
+    run = federation.run
+    with Progress(transient=True, disable=not sys.stdout.isatty()) as bar:
+        task = bar.add_task("rounds", total=run.rounds)
+        result = simulate(federation, device=device, progress=lambda round: bar.update(task, completed=round))
+
+    write_atomically(out / MARK, run.model_dump_json(indent=2) + "\n")
+    with writing(out):
+        if (out / "agents").exists():
+            shutil.rmtree(out / "agents")
+    for agent, history in result.histories.items():
+        folder = agent_folder(out, agent)
+        write_atomically(folder.history, "".join(record.model_dump_json() + "\n" for record in history))
+        if not result.diverged:
+            save_model(folder.model, result.weights(agent), result.tasks.card)
+    reason = f"the run diverged in round {result.diverged}; lower rule.step_size, or use a more robust rule"
+    return Outcome(
+        federation, result.histories, dict.fromkeys(federation.honest if result.diverged else (), reason)
+    )

@@ -1,6 +1,5 @@
 """`gtpd stability`."""
 
-import sys
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -9,9 +8,8 @@ from typing import Annotated
 import typer
 
 from gtpd.errors import InputError
-from gtpd_lab.cli.run import INTERRUPTED
-from gtpd_lab.cli.workers import prepare_for_workers
-from gtpd_lab.stability.constructions import construct, known_constructions
+from gtpd.files import owning
+from gtpd_lab.cli.commands import Out, interruptible, prepare_for_workers
 from gtpd_lab.stability.problem import (
     LARGEST,
     MAX_SAMPLES,
@@ -20,6 +18,8 @@ from gtpd_lab.stability.problem import (
     SMALLEST,
     Problem,
     Threat,
+    construct,
+    known_constructions,
 )
 from gtpd_orchestrator.cli import Overrides
 
@@ -41,7 +41,7 @@ def stability(
         Path | None,
         typer.Argument(help="Measure this run's rule. Without one, the study.", metavar="[RUN.toml]"),
     ] = None,
-    out: Annotated[Path, typer.Option(help="The folder for the results.", metavar="DIR")] = DEFAULT_OUT,
+    out: Out = DEFAULT_OUT,
     constructions_only: Annotated[
         bool, typer.Option("--constructions-only", help="Run only the two lower-bound constructions.")
     ] = False,
@@ -68,15 +68,15 @@ def stability(
     """Measure how far one honest sample moves the final loss, under Byzantine workers and under poisoning."""
     prepare_for_workers()
     # What needs torch is imported last in each branch, so that a refusal does not wait for it.
-    try:
+    with interruptible("stopped"):
         if run_file:
             _refuse(context, (*SIZES, *STUDY_ONLY, "constructions_only"), "with a run file; use --set")
-            from gtpd_lab.stability.comparison import load_rivals
+            from gtpd_lab.stability.comparison import load_comparison
 
-            rivals = load_rivals(run_file, overrides or (), rules or (), runs)
-            from gtpd_lab.stability.running import run_comparison
+            comparison = load_comparison(run_file, overrides or (), rules or (), runs)
+            from gtpd_lab.stability.pairs import run_comparison
 
-            run_comparison(rivals, out, processes)
+            run_comparison(comparison, out, processes)
             return
         _refuse(context, ("rules", "overrides"), "without a run file; name one")
         threats = [threat] if threat else list(Threat)
@@ -87,13 +87,9 @@ def stability(
             _constructions(threats, problems, out)
             return
         problems = [replace(problem, convexity=convexity) for problem in problems]
-        from gtpd_lab.stability.running import run_study
-        from gtpd_lab.stability.study import Study
+        from gtpd_lab.stability.study import Study, run_study
 
         run_study(Study(problems, threats, runs, generations, seed), out, processes)
-    except KeyboardInterrupt:
-        print("\ngtpd: stopped", file=sys.stderr)
-        raise typer.Exit(INTERRUPTED) from None
 
 
 def _refuse(context: typer.Context, names: Collection[str], where: str) -> None:
@@ -108,6 +104,11 @@ def _constructions(threats: list[Threat], problems: list[Problem], out: Path) ->
     # Of a range of f, those with a construction are run. One f alone, or a range with none, is refused.
     chosen = known_constructions(threats, problems) if len(problems) > 1 else []
     chosen = chosen or [construct(threat, problems[-1]) for threat in threats]
-    from gtpd_lab.stability.replay import run_constructions
+    from gtpd_lab.results import print_rows, write_rows
+    from gtpd_lab.stability.descent import replay
 
-    run_constructions(chosen, out)
+    with owning(out):
+        rows = list(map(replay, chosen))
+        write_rows(out / "constructions.csv", rows)
+    print_rows(rows, ("threat", "workers", "faulty", "measured", "expected", "upper_bound"), digits=8)
+    print(f"Results: {out / 'constructions.csv'}")

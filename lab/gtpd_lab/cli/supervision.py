@@ -1,30 +1,42 @@
-"""One run of real daemons on this machine, watched to its end."""
+"""One run of real daemons on this machine, watched to its end, with its progress shown."""
 
 import os
 import time
-from collections.abc import Mapping
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import fmean, median_low
 
 import torch
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
 
 # Imported before the launcher forks, so that no agent pays for it.
 import gtpd.daemon.agent  # noqa: F401
-from gtpd.cli.process import run_agent
+from gtpd.cli.agent import run_agent
 from gtpd.daemon.options import AgentOptions
 from gtpd.errors import InputError
 from gtpd.plugins import parse_factory
 from gtpd.rules.registry import make_rule
 from gtpd.state.history import read_history
-from gtpd.state.status import Status, current_status
-from gtpd_lab.byzantine import real_attack, run_byzantine
-from gtpd_lab.cli.launcher import Launch, agent_folder, launched
+from gtpd.state.status import LIVE_PHASES, Status, current_status
+from gtpd_lab.byzantine import real_attack
+from gtpd_lab.cli.byzantine import run_byzantine
+from gtpd_lab.cli.launcher import Launch, launched
 from gtpd_lab.outcome import Outcome
-from gtpd_lab.progress import showing_progress
+from gtpd_lab.results import LINE_SECONDS, agent_folder
 from gtpd_orchestrator.federation import Federation
 from gtpd_orchestrator.manifest import RunManifest
 
 REFRESH_SECONDS = 0.2
+NAMES_SHOWN = 6
+# The time left is judged from this many of the latest readings.
+READINGS = 40
 
 
 def train(manifest: RunManifest, out: Path, device: str) -> Outcome:
@@ -45,7 +57,7 @@ def train(manifest: RunManifest, out: Path, device: str) -> Outcome:
 
 
 def _refuse_stale(federation: Federation, out: Path) -> None:
-    """Old results must not pass for those of new code or data."""
+    """Refuses results that are older than the task's code or data."""
     for agent in federation.honest:
         sources, trained = federation.run.sources(agent), agent_folder(out, agent).history.stat().st_mtime
         for path in (sources.factory and parse_factory(sources.factory)[0], sources.data):
@@ -66,11 +78,11 @@ def _agent_main(federation: Federation, agent: int, options: AgentOptions) -> No
 
 def _watch(launch: Launch, federation: Federation) -> None:
     began = time.time()
-    with showing_progress(federation.run.rounds) as show:
+    with _showing_progress(federation.run.rounds) as show:
         while True:
             running = [agent for agent in federation.honest if launch.running(agent)]
             found = {agent: current_status(launch.folders[agent]) for agent in federation.honest}
-            # What an earlier command left is not news.
+            # Statuses that an earlier command left are ignored.
             statuses = {agent: status for agent, status in found.items() if status and status.updated > began}
             show(list(statuses.values()))
             if not running or _stranded(running, statuses, federation.run.timing.round_deadline):
@@ -97,3 +109,77 @@ def _unfinished(federation: Federation, out: Path) -> dict[int, str]:
         elif not any(record.round == status.round for record in read_history(folder.history)):
             reasons[agent] = "its history is missing"
     return reasons
+
+
+@dataclass(frozen=True)
+class Reading:
+    round: int
+    headline: str
+    details: list[str]
+
+
+class ProgressTracker:
+    """Sums up the honest agents' statuses."""
+
+    def __init__(self, rounds: int) -> None:
+        self._rounds = rounds
+        self._marks: deque[tuple[float, int]] = deque(maxlen=READINGS)
+
+    def read(self, statuses: Sequence[Status], now: float) -> Reading:
+        going = [status for status in statuses if status.phase in ("training", "paused", "finished")]
+        if not going:
+            return Reading(0, "starting: agents are enrolling and connecting", [])
+        round = median_low(status.round for status in going)
+        parts = [f"round {round}/{self._rounds}"]
+        if accuracies := [value for status in going if (value := status.metrics.get("accuracy")) is not None]:
+            parts.append(f"accuracy {fmean(accuracies):.1%} (worst {min(accuracies):.1%})")
+        self._marks.append((now, round))
+        then, before = self._marks[0]
+        if before < round < self._rounds:
+            minutes, seconds = divmod(int((self._rounds - round) * (now - then) / (round - before)) + 1, 60)
+            parts.append(f"{minutes}:{seconds:02} left")
+
+        views = [view for status in going for view in status.neighbours]
+        watchers = Counter(view.name for view in views)
+        distrusted = Counter(view.name for view in views if view.distrusted).most_common()
+        details = [f"distrusted: {_some([f'{name} by {n} of {watchers[name]}' for name, n in distrusted])}"]
+        if troubled := [
+            s for s in statuses if s.phase == "paused" or s.phase not in (*LIVE_PHASES, "finished")
+        ]:
+            details.append(_some([f"{status.name} {status.phase}" for status in troubled]))
+        return Reading(round, "  ".join(parts), details)
+
+
+def _some(items: Sequence[str]) -> str:
+    more = [f"and {len(items) - NAMES_SHOWN} more"] if len(items) > NAMES_SHOWN else []
+    return ", ".join([*items[:NAMES_SHOWN], *more]) or "nobody"
+
+
+@contextmanager
+def _showing_progress(rounds: int) -> Iterator[Callable[[Sequence[Status]], None]]:
+    console, tracker = Console(), ProgressTracker(rounds)
+    if console.is_interactive:
+        # With no thread of its own: the launcher forks again for the demo's next run.
+        with Live(console=console, auto_refresh=False) as live:
+
+            def draw(statuses: Sequence[Status]) -> None:
+                reading = tracker.read(statuses, time.monotonic())
+                bar = ProgressBar(total=rounds, completed=reading.round, width=min(60, console.width))
+                details = (Text(line, style="yellow") for line in reading.details)
+                live.update(Group(bar, Text(f"\n{reading.headline}", style="bold"), *details), refresh=True)
+
+            yield draw
+        return
+
+    shown: tuple[int, float] = (-1, 0.0)
+
+    def write(statuses: Sequence[Status]) -> None:
+        nonlocal shown
+        now = time.monotonic()
+        reading = tracker.read(statuses, now)
+        tenth = 10 * reading.round // rounds
+        if tenth > shown[0] or now - shown[1] > LINE_SECONDS:
+            shown = tenth, now
+            print("  ".join([reading.headline, *reading.details]), flush=True)
+
+    yield write

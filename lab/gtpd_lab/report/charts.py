@@ -36,7 +36,7 @@ STYLE: Any = {
     "legend.handletextpad": 0.4,
     "legend.columnspacing": 1.0,
 }
-# Smaller figures are float32's rounding, which would stretch a logarithmic axis over nothing.
+# Smaller values are float32's rounding, which would stretch a logarithmic axis over nothing.
 ROUNDING = 1e-6
 LONGEST_LABEL = 28
 MOST_TICKS = 24
@@ -64,7 +64,7 @@ class Series:
 
 
 def chart(lines: Sequence[Line], *, share: bool = False, log: bool = False) -> str:
-    """Figures over the rounds. A share is drawn in percent, from 0 to 100."""
+    """Metrics over the rounds. A share is drawn in percent, from 0 to 100."""
     with _drawing() as axes:
         drawn = []
         for line in lines:
@@ -132,7 +132,7 @@ def _scale(axes: Axes, values: Sequence[float], *, log: bool) -> None:
     positive = [value for value in values if ROUNDING < value < math.inf]
     if log and positive and max(positive) > 100 * min(positive):
         if any(value <= ROUNDING for value in values):
-            # Linear at the foot, so that a figure of 0 still has a place.
+            # Linear at the foot, so that a value of 0 still has a place.
             foot = 10.0 ** math.floor(math.log10(min(positive)))
             axes.set_yscale("symlog", linthresh=foot)
             axes.set_ylim(-foot / 3, max(positive) * 3)
@@ -145,7 +145,7 @@ def _scale(axes: Axes, values: Sequence[float], *, log: bool) -> None:
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_locator(NullLocator())
     elif not any(-math.inf < value < -ROUNDING for value in values):
-        # A little below 0, so that a figure of 0 is not hidden by the axis.
+        # A little below 0, so that a value of 0 is not hidden by the axis.
         top = axes.get_ylim()[1] if positive else 1
         axes.set_ylim(-0.03 * top, top)
 

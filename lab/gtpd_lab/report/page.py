@@ -1,6 +1,8 @@
-"""Puts the page together. The template escapes everything but the charts."""
+"""A run's report: its graph and its charts. The template escapes everything but the charts."""
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -9,6 +11,7 @@ from gtpd.plugins import short_name
 from gtpd.state.history import ALONE, Record
 from gtpd_lab.outcome import (
     HIGHER_IS_BETTER,
+    EdgeStats,
     Outcome,
     across,
     disagreement,
@@ -16,13 +19,82 @@ from gtpd_lab.outcome import (
     lowest,
     mean,
     mean_loss,
+    summarise,
     total,
     tracking_error,
 )
-from gtpd_lab.report import sites, words
+from gtpd_lab.report import words
 from gtpd_lab.report.charts import ATTACKER, HONEST, OTHERS, Line, chart
-from gtpd_lab.report.graph import draw
-from gtpd_lab.summary import summarise
+
+RADIUS = 165
+LABEL_LENGTH = 13
+# More agents than this leave no room for names.
+MOST_LABELS = 32
+
+
+@dataclass(frozen=True)
+class Node:
+    index: int
+    name: str
+    label: str
+    attack: str | None
+    finished: bool
+    # On the unit circle.
+    x: float
+    y: float
+
+
+@dataclass(frozen=True)
+class Stroke:
+    ends: tuple[Node, Node]
+    hostile: bool
+    dropped: bool
+    # 1 is the mean weight of the honest edges.
+    strength: float
+    title: str
+
+
+@dataclass(frozen=True)
+class Drawing:
+    nodes: list[Node]
+    strokes: list[Stroke]
+    node_radius: float
+    full_width: float
+    radius: int = RADIUS
+
+
+def _draw_graph(outcome: Outcome) -> Drawing:
+    federation, edges = outcome.federation, outcome.second_half
+    size, attackers = len(federation.graph), federation.attackers
+    nodes = []
+    for agent in range(size):
+        name, angle = federation.run.network.name(agent), 2 * math.pi * agent / size
+        label = name if len(name) <= LABEL_LENGTH else name[: LABEL_LENGTH - 1] + "…"
+        attack = short_name(attackers[agent].attack) if agent in attackers else None
+        place = math.sin(angle), -math.cos(angle)
+        finished = bool(attack) or agent in outcome.metrics
+        nodes.append(Node(agent, name, label * (size <= MOST_LABELS), attack, finished, *place))
+
+    usual = total(edges, federation.honest).weight
+    strokes = []
+    for one, other in federation.graph.edges:
+        if one in attackers and other in attackers:
+            continue
+        stats = edges.get((one, other), EdgeStats()) + edges.get((other, one), EdgeStats())
+        weight = stats.weight if stats.rounds else 0.0
+        strokes.append(
+            Stroke(
+                (nodes[one], nodes[other]),
+                hostile=one in attackers or other in attackers,
+                dropped=stats.kept <= words.SHUT_OUT * stats.rounds,
+                strength=min(2.5, weight / usual) if usual > 0 else weight,
+                title=f"{nodes[one].name} – {nodes[other].name}: {words.percent(stats.kept_share, 0)} kept, "
+                f"weight {weight:.2f}",
+            )
+        )
+    strokes.sort(key=lambda stroke: stroke.hostile)
+    crowding = math.sqrt(max(1.0, len(strokes) / 45))
+    return Drawing(nodes, strokes, node_radius=max(1.5, min(15, 400 / size)), full_width=2.6 / crowding)
 
 
 def templates() -> Environment:
@@ -33,7 +105,7 @@ def templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["percent"] = sites.percent
+    environment.filters["percent"] = words.percent
     return environment
 
 
@@ -44,14 +116,14 @@ def render(outcome: Outcome, others: Sequence[Outcome] = ()) -> str:
         setting=words.setting(federation),
         staged=outcome.staged,
         absent=outcome.absent,
-        headline=words.headline_figures(outcome),
-        grids=sites.site_grids(outcome),
+        headline=words.headline_metrics(outcome),
+        grids=words.site_tables(outcome),
         summary=summarise(outcome),
         verdict=words.verdict(outcome),
         who=words.who_attacked(federation),
         relative_weight=words.relative_weight(outcome),
         cautions=[*(federation.warnings() if outcome.staged else ()), *words.cautions(outcome)],
-        drawing=draw(outcome),
+        drawing=_draw_graph(outcome),
         charts=[(title, note, Markup(svg)) for title, note, svg in _charts(outcome, others)],
         comparison=words.comparison_rows([outcome, *others]) if others else [],
         sent={agent: total(outcome.second_half, [agent]) for agent in federation.graph},
@@ -61,10 +133,10 @@ def render(outcome: Outcome, others: Sequence[Outcome] = ()) -> str:
 def _charts(outcome: Outcome, others: Sequence[Outcome]) -> list[tuple[str, str, str]]:
     federation = outcome.federation
 
-    def by_rule(figure: Callable[[Sequence[Record]], float]) -> list[Line]:
+    def by_rule(metric: Callable[[Sequence[Record]], float]) -> list[Line]:
         pairs = zip([outcome, *others], [HONEST, *OTHERS], strict=False)
         return [
-            Line(short_name(each.federation.run.rule.name), each.curve(figure), colour)
+            Line(short_name(each.federation.run.rule.name), each.curve(metric), colour)
             for each, colour in pairs
         ]
 
@@ -97,11 +169,11 @@ def _charts(outcome: Outcome, others: Sequence[Outcome]) -> list[tuple[str, str,
             Line(word, outcome.curve(across(name, pick)), dashed=pick is not mean)
             for word, pick in picks.items()
         ]
-        if ALONE + name in outcome.figure_names:
+        if ALONE + name in outcome.metric_names:
             lines.append(Line("mean, alone", outcome.curve(across(ALONE + name)), OTHERS[0]))
         note = f"The {ours} agents', on held-out data."
         if others:
             lines, note = by_rule(across(name, lowest)), "The worst honest agent's, on held-out data."
-        title = "Accuracy" if name == "accuracy" else sites.title(name)
+        title = "Accuracy" if name == "accuracy" else words.title(name)
         charts.insert(0, (title, note, chart(lines, share=name == "accuracy")))
     return charts

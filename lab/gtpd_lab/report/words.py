@@ -1,13 +1,14 @@
-"""A run in words, for the terminal and the report alike."""
+"""A run in sentences and tables, for the terminal and the report alike."""
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from gtpd.plugins import short_name
-from gtpd_lab.outcome import HIGHER_IS_BETTER, Outcome, lowest, mean, total
-from gtpd_lab.report.sites import doubts, percent, spelling, title
-from gtpd_lab.summary import summarise
+from gtpd.schema import tidy
+from gtpd.state.history import ALONE, BASELINE, HELD_OUT, RECALL
+from gtpd_lab.outcome import HIGHER_IS_BETTER, Outcome, lowest, mean, summarise, total
 from gtpd_orchestrator.federation import Federation
 
 NAMES_LISTED = 5
@@ -16,6 +17,11 @@ RULE_NOTES = {"gt-pd-a": "default", "gt-pd-l": "paper's", "gt-pd": "paper's", "g
 # honest edge's weight.
 SHUT_OUT, WEAKENED = 0.1, 0.8
 OFTEN_MISSING = 0.25
+# A wider table is not read. summary.json has every metric.
+MOST_COLUMNS = 12
+NO_BETTER = 1e-3
+CLEARLY_LESS_ACCURATE, CLEARLY_MORE_ERROR = 0.05, 1.15
+Formatter = Callable[[float | None], str]
 
 
 def listed(words: Sequence[str]) -> str:
@@ -52,14 +58,15 @@ def setting(federation: Federation) -> list[str]:
     ]
 
 
-def headline_figures(outcome: Outcome) -> dict[str, str]:
-    """By what each is. We cannot tell which agent is the worst by a figure that a user has made up."""
+def headline_metrics(outcome: Outcome) -> dict[str, str]:
+    """By heading. A user's own metric has no worst value, since its direction is unknown."""
     name = outcome.headline
     if name is None:
         return {}
     picks = {"worst": lowest, "mean": mean} if name in HIGHER_IS_BETTER else {"mean": mean}
     return {
-        f"{word}\n{title(name)}": spelling(name)(pick(outcome.measured(name))) for word, pick in picks.items()
+        f"{word}\n{title(name)}": formatter(name)(pick(outcome.measured(name)))
+        for word, pick in picks.items()
     }
 
 
@@ -78,10 +85,10 @@ def verdict(outcome: Outcome) -> str:
         return f"{len(outcome.histories)} of {size} sites reported. They distrusted {names}."
     if not count:
         return f"{size} agents trained together, and nobody attacked."
-    fate = total(outcome.second_half, federation.attackers)
-    if not fate.heard:
+    stats = total(outcome.second_half, federation.attackers)
+    if not stats.heard:
         became = "were not heard in the second half"
-    elif fate.kept_share < SHUT_OUT:
+    elif stats.kept_share < SHUT_OUT:
         became = "were dropped"
     elif relative_weight(outcome) < WEAKENED:
         became = f"were cut to {percent(relative_weight(outcome), 0)} of an honest edge's weight"
@@ -91,7 +98,7 @@ def verdict(outcome: Outcome) -> str:
 
 
 def cautions(outcome: Outcome) -> list[str]:
-    """What a reader must know before trusting the figures."""
+    """What a reader must know before trusting the metrics."""
     name = outcome.federation.run.network.name
     by_reason = [f"{name(agent)} did not finish: {reason}" for agent, reason in outcome.unfinished.items()]
     found = by_reason[:NAMES_LISTED]
@@ -105,13 +112,13 @@ def cautions(outcome: Outcome) -> list[str]:
             f"{percent(missing, 0)} of the attackers' frames were late or unusable, so the rule did not see "
             'them; timing.wait = "strict" waits for late ones'
         )
-    return [*found, *doubts(outcome)]
+    return [*found, *_quality_warnings(outcome)]
 
 
 def comparison_rows(outcomes: Sequence[Outcome]) -> list[tuple[str, ...]]:
     """Headings, then a row for each."""
     rows: list[tuple[str, ...]] = [
-        ("rule", *headline_figures(outcomes[0]), "honest\nedges kept", "attackers'\nedges kept", "rounds/s")
+        ("rule", *headline_metrics(outcomes[0]), "honest\nedges kept", "attackers'\nedges kept", "rounds/s")
     ]
     for outcome in outcomes:
         summary = summarise(outcome)
@@ -119,10 +126,111 @@ def comparison_rows(outcomes: Sequence[Outcome]) -> list[tuple[str, ...]]:
         rows.append(
             (
                 f"{rule} ({RULE_NOTES[rule]})" if rule in RULE_NOTES else rule,
-                *headline_figures(outcome).values(),
+                *headline_metrics(outcome).values(),
                 percent(summary["edges_kept"]["honest"]),
                 percent(summary["edges_kept"]["byzantine"]),
                 f"{speed:.0f}" if speed >= 10 else f"{speed:.2g}" if speed > 0 else "n/a",
             )
         )
     return rows
+
+
+class SiteTable(NamedTuple):
+    title: str
+    note: str
+    # Headings, then a row for each site.
+    rows: list[list[str]]
+
+
+def percent(value: float | None, digits: int = 1) -> str:
+    return "n/a" if value is None or not math.isfinite(value) else f"{value:.{digits}%}"
+
+
+def number(value: float | None) -> str:
+    if value is None or not math.isfinite(value):
+        return "n/a"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def _fraction(value: float | None) -> str:
+    return f"{value:z.3f}" if value is not None and abs(value) < 100 else number(value)
+
+
+def formatter(metric: str) -> Formatter:
+    return {"accuracy": percent, "auroc": _fraction, "r2": _fraction}.get(metric, number)
+
+
+def title(metric: str) -> str:
+    return {"auroc": "AUROC", "r2": "R²", "rmse": "RMSE"}.get(metric, tidy(metric))
+
+
+def site_tables(outcome: Outcome) -> list[SiteTable]:
+    """Empty for built-in data, whose only metric is accuracy."""
+    names = outcome.metric_names
+    if HELD_OUT not in names or not outcome.federation.run.task.is_table:
+        if not names or not outcome.federation.run.task.factory:
+            return []
+        columns = [(title(name), name, formatter(name)) for name in names[:MOST_COLUMNS]]
+        return [_site_table(outcome, "What each agent measured", "By its own task's evaluate.", columns)]
+
+    classes = "accuracy" in names
+    columns = [("rows", HELD_OUT, number)]
+    for name in ("accuracy", "auroc") if classes else ("rmse", "r2"):
+        columns += [(title(name), name, formatter(name)), ("alone", ALONE + name, formatter(name))]
+        if name in ("accuracy", "rmse"):
+            columns.append(("baseline", BASELINE + name, formatter(name)))
+    whose = "the rows held out from all" if outcome.federation.run.task.is_split else "its own held-out rows"
+    note = (
+        f"Each site's model on {whose}. Alone: the same model, trained on that site's rows only. "
+        f"Baseline: always answering {'the commonest class' if classes else 'the mean'}."
+    )
+    tables = [_site_table(outcome, "What each site gained", note, columns)]
+    if recalls := [name for name in names if name.startswith(RECALL)][:MOST_COLUMNS]:
+        columns = [
+            column
+            for name in recalls
+            for column in ((tidy(name.removeprefix(RECALL)), name, percent), ("alone", ALONE + name, percent))
+        ]
+        note = "The share of each class's held-out rows that was recognised; n/a where the site has none."
+        tables.append(_site_table(outcome, "Recall", note, columns))
+    return tables
+
+
+def _site_table(
+    outcome: Outcome, heading: str, note: str, columns: list[tuple[str, str, Formatter]]
+) -> SiteTable:
+    def row(name: str, metrics: Mapping[str, float]) -> list[str]:
+        return [name, *(formatted(metrics.get(key)) for _, key, formatted in columns)]
+
+    federation = outcome.federation
+    rows = [
+        row(federation.run.network.name(agent) + " (distrusted)" * (agent in federation.attackers), metrics)
+        for agent, metrics in outcome.metrics.items()
+    ]
+    means = {key: mean(outcome.measured(key)) for _, key, _ in columns}
+    return SiteTable(heading, note, [["site", *(name for name, _, _ in columns)], *rows, row("mean", means)])
+
+
+def _quality_warnings(outcome: Outcome) -> list[str]:
+    """Warns where the model is no better than a baseline, or than training alone."""
+
+    def usual(name: str) -> float:
+        return mean(outcome.measured(name))
+
+    found = []
+    if usual("rmse") > (1 - NO_BETTER) * usual(BASELINE + "rmse"):
+        found.append("the model predicts no better than each site's mean does")
+    if usual("accuracy") <= usual(BASELINE + "accuracy"):
+        found.append(
+            "the model is no more accurate than always answering the commonest class; if its AUROC is well "
+            "above 0.5, its probabilities still rank the rows"
+        )
+    if (
+        usual("accuracy") < usual(ALONE + "accuracy") - CLEARLY_LESS_ACCURATE
+        or usual("rmse") > usual(ALONE + "rmse") * CLEARLY_MORE_ERROR
+    ):
+        found.append(
+            "the sites did better alone: their rows may differ too much for one model, or one of them may "
+            "have false labels"
+        )
+    return found

@@ -11,7 +11,7 @@ from gtpd_orchestrator.overrides import apply_override
 from gtpd_orchestrator.runfile import RunFile, parse_run
 from gtpd_orchestrator.sections import Simulation
 
-YARDSTICK = "server, smea"
+REFERENCE_RULE = "server, smea"
 # A run file's seed is below this.
 SEEDS = 2**63
 
@@ -24,7 +24,7 @@ class RuleComparison:
     cautions: Sequence[str]
 
 
-def load_rivals(path: Path, overrides: Sequence[str], rules: Sequence[str], pairs: int) -> RuleComparison:
+def load_comparison(path: Path, overrides: Sequence[str], rules: Sequence[str], pairs: int) -> RuleComparison:
     table = read_toml(path)
     own = parse_run(table, overrides, source=str(path), folder=path.parent)
     if own.task.is_table or own.task.factory:
@@ -44,7 +44,7 @@ def load_rivals(path: Path, overrides: Sequence[str], rules: Sequence[str], pair
     server = ServerSettings(**shared, name="server", aggregator="smea", faulty="oracle")
     try:
         server.pipeline.check(own.network.size, sum(group.size for group in own.byzantine))
-        runs.setdefault(YARDSTICK, _with_rule(own, server))
+        runs.setdefault(REFERENCE_RULE, _with_rule(own, server))
     except ValueError as error:
         cautions.append(f"SMEA at a server is left out: it {error}")
     seeded = {

@@ -1,6 +1,6 @@
-"""Training on the `server` rule with SMEA, in float64."""
+"""Training on the `server` rule with SMEA, in float64, and pairs of runs that differ in one honest sample."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from gtpd.rules.rule import Step
 from gtpd.rules.server import Server
 from gtpd.rules.settings import ServerSettings
-from gtpd_lab.stability.problem import Method, Problem
+from gtpd_lab.results import Row
+from gtpd_lab.stability.problem import Construction, Method, Problem, Scenario
 
 Reals = NDArray[np.float64]
 # (T, workers): which of its samples each worker uses in each step.
@@ -18,6 +19,8 @@ Draws = NDArray[np.intp]
 # From the honest workers' slopes, those that the Byzantine workers claim. A slope is a gradient less μθ,
 # which everyone knows. A forger may remember earlier steps, so each run needs a new one.
 Forger = Callable[[Reals], Reals]
+# A smaller change in a slope, as a share of the largest sample, may be the rounding of a mean.
+NOTICEABLE = 1e-12
 
 
 @cache
@@ -53,3 +56,46 @@ def draw_samples(problem: Problem, runs: int, random: np.random.Generator) -> li
     m = problem.samples
     first = random.integers(m * runs, size=(problem.steps, problem.workers))
     return [(first + run * m) // runs % m for run in range(runs)]
+
+
+def stabilities(problem: Problem, scenario: Scenario, runs: Sequence[Draws | None]) -> list[float]:
+    """For each run's draws, the largest change in any sample's final loss."""
+    final = original_path(problem, scenario)[-1]
+    return [problem.loss_change(final, neighbouring_path(problem, scenario, draws)[-1]) for draws in runs]
+
+
+def original_path(problem: Problem, scenario: Scenario) -> list[float]:
+    """Each worker's samples are all alike here, so every choice of draws gives this same run."""
+    return descend(problem, _data(problem, scenario), _forger(problem, scenario), None)
+
+
+def neighbouring_path(problem: Problem, scenario: Scenario, draws: Draws | None) -> list[float]:
+    data = _data(problem, scenario)
+    data[0, 0] = scenario.replacement * problem.extent
+    return descend(problem, data, _forger(problem, scenario), draws)
+
+
+def _data(problem: Problem, scenario: Scenario) -> Reals:
+    poisoned = [scenario.attack] * problem.faulty if scenario.reaction is None else []
+    return np.outer([*scenario.holdings, *poisoned], np.full(problem.samples, problem.extent))
+
+
+def _forger(problem: Problem, scenario: Scenario) -> Forger | None:
+    """The attackers are not told which run they are in: they learn it from the honest gradients."""
+    reaction, extent, noticed = scenario.reaction, problem.extent, False
+    if reaction is None:
+        return None
+
+    def forge(slopes: Reals) -> Reals:
+        nonlocal noticed
+        noticed = noticed or abs(slopes[0] / extent - scenario.holdings[0]) > NOTICEABLE
+        return np.full(problem.faulty, (reaction if noticed else scenario.attack) * extent)
+
+    return forge
+
+
+def replay(construction: Construction) -> Row:
+    threat, problem, scenario, expected = construction
+    [measured] = stabilities(problem, scenario, [None])
+    metrics = {"measured": measured, "expected": expected, "upper_bound": problem.upper_bound(threat)}
+    return {"threat": threat, **problem.columns(), **metrics}

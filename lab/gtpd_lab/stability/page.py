@@ -9,8 +9,8 @@ from markupsafe import Markup
 
 from gtpd_lab.report.charts import ATTACKER, HONEST, Series, interval_chart
 from gtpd_lab.report.page import templates
+from gtpd_lab.results import Row, format_value
 from gtpd_lab.stability.problem import Method, Threat
-from gtpd_lab.stability.sheets import Row, spell
 
 # What was measured, and its bound.
 COLOURS = {Threat.BYZANTINE: (ATTACKER, "#f0b3b1"), Threat.POISONING: (HONEST, "#a9c4e4")}
@@ -27,7 +27,7 @@ NAMES = {
 SLACK = 1 + 1e-9
 
 
-class Panel(NamedTuple):
+class ChartPair(NamedTuple):
     title: str
     stability: Markup
     gap: Markup
@@ -42,7 +42,8 @@ def verdict(stability: Sequence[Row]) -> str:
     most = max(row["faulty"] for row in stability)
     rows = [row for row in _where(stability, loss="convex", method=Method.GD) if row["faulty"] == most]
     clauses = (
-        f"{spell(row['measured'])} under {NAMES[row['threat']]} attack (bound {spell(row['upper_bound'])})"
+        f"{format_value(row['measured'])} under {NAMES[row['threat']]} attack "
+        f"(bound {format_value(row['upper_bound'])})"
         for row in rows
     )
     return (
@@ -74,7 +75,7 @@ def render_comparison(source: str, rules: Sequence[Row], cautions: Sequence[str]
 
 def _render(template: str, **values: object) -> str:
     environment = templates()
-    environment.filters["spell"] = spell
+    environment.filters["spell"] = format_value
     return environment.get_template(template).render(names=NAMES, **values)
 
 
@@ -82,12 +83,12 @@ def _where(rows: Sequence[Row], **wanted: object) -> list[Row]:
     return [row for row in rows if all(row[key] == value for key, value in wanted.items())]
 
 
-def _series(label: str, rows: Sequence[Row], figure: str, margin: str | None, colour: str) -> Series:
-    points = [(row[figure], row[margin] if margin else math.nan) for row in rows]
+def _series(label: str, rows: Sequence[Row], metric: str, margin: str | None, colour: str) -> Series:
+    points = [(row[metric], row[margin] if margin else math.nan) for row in rows]
     return Series(label, points, [False] * len(rows), colour)
 
 
-def _panel(rows: Sequence[Row]) -> Panel:
+def _panel(rows: Sequence[Row]) -> ChartPair:
     stability, gap = [], []
     for threat, (strong, pale) in COLOURS.items():
         if own := _where(rows, threat=threat):
@@ -100,4 +101,4 @@ def _panel(rows: Sequence[Row]) -> Panel:
         Markup(interval_chart(series, places, "faulty workers", share=False, zero_line=False))
         for series in (stability, gap)
     )
-    return Panel(f"{NAMES[rows[0]['loss']]}, {NAMES[rows[0]['method']]}", *charts)
+    return ChartPair(f"{NAMES[rows[0]['loss']]}, {NAMES[rows[0]['method']]}", *charts)

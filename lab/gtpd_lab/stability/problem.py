@@ -1,8 +1,12 @@
-"""What is trained: one number θ, on the loss zθ + μθ²/2 of a sample z. Free of torch."""
+"""The study's problem: one number θ, trained on the loss zθ + μθ²/2 of a sample z, and the two attacks that
+give the theory's lower bounds for GD with SMEA. It imports no torch, so `gtpd --help` may load it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from math import sqrt
+from typing import NamedTuple
 
 from gtpd.aggregators.catalogue import Pipeline
 from gtpd.errors import InputError
@@ -11,6 +15,8 @@ from gtpd_lab.stability import bounds
 MAX_WORKERS, MAX_SAMPLES, MAX_STEPS = 100, 1000, 10_000
 # For C, γ and μ. Within this range no square overflows or vanishes.
 SMALLEST, LARGEST = 1e-6, 1e6
+# So far out that SMEA keeps exactly the honest workers.
+FAR_AWAY = 1000.0
 
 
 class Threat(StrEnum):
@@ -69,7 +75,7 @@ class Problem:
 
     @property
     def radius(self) -> float:
-        """Of the ball that θ is projected on."""
+        """The radius of the ball that θ is projected on."""
         if self.convexity:
             return self._ball_share * self.extent / self.convexity
         farthest = self.step_size * self.steps * self.extent
@@ -77,8 +83,13 @@ class Problem:
 
     @property
     def _ball_share(self) -> float:
-        """Of the distance that data can carry θ. Projected SGD gets a ball small enough to bind."""
+        """The radius over the farthest that data can move θ. Projected SGD's is small enough to bind."""
         return 0.5 if self.method is Method.PROJECTED_SGD else 1.0
+
+    def columns(self) -> dict[str, float]:
+        """The CSV columns that say what was trained."""
+        names = "workers", "faulty", "samples", "steps", "step_size", "lipschitz", "convexity"
+        return {name: getattr(self, name) for name in names}
 
     def loss_change(self, one: float, other: float) -> float:
         """The most that any sample's loss differs between two models."""
@@ -97,3 +108,64 @@ class Problem:
         return bounds.byzantine_convex(
             n, f, m, kappa=kappa, step_size=self.step_size, steps=self.steps, lipschitz=c
         )
+
+
+class Scenario(NamedTuple):
+    """Neighbouring data sets and an attack on them, in units of the largest sample."""
+
+    # For each honest worker, the value of all its samples.
+    holdings: tuple[float, ...]
+    # What one sample of the first worker becomes in the neighbouring run.
+    replacement: float
+    # What poisoned workers hold, or Byzantine workers send.
+    attack: float
+    # What Byzantine workers send once they have noticed the change. Poisoned ones cannot react: None.
+    reaction: float | None
+
+
+class Construction(NamedTuple):
+    threat: Threat
+    problem: Problem
+    scenario: Scenario
+    # The stability that the theory predicts, to set beside what a run measures.
+    expected: float
+
+
+def obstacle(threat: Threat, n: int, f: int) -> str | None:
+    """Why the construction does not exist for these sizes."""
+    if f < 1:
+        return "needs at least one faulty worker"
+    if threat is Threat.BYZANTINE and 3 * f < n:
+        return f"needs n/3 ≤ f < n/2, and {f} is less than a third of {n}"
+    if threat is Threat.BYZANTINE and (n - f) % 2:
+        return f"splits the honest workers in half, so n − f must be even, and {n} − {f} is odd"
+    return None
+
+
+def construct(threat: Threat, problem: Problem) -> Construction:
+    n, f, m, honest = problem.workers, problem.faulty, problem.samples, problem.honest
+    if reason := obstacle(threat, n, f):
+        other = "" if obstacle(Threat.POISONING, n, f) else ", or add --threat poisoning"
+        raise InputError(
+            f"--workers {n} --faulty {f}: the {threat} construction {reason}; "
+            f"use other sizes, such as --workers 7 --faulty 3{other}"
+        )
+    if threat is Threat.BYZANTINE:
+        attack = 1 + honest / (2 * sqrt(f * (n - 2 * f)))
+        scenario = Scenario((1.0, -1.0) * (honest // 2), 0.0, attack, FAR_AWAY)
+        share = 1 + sqrt(f / (n - 2 * f)) / 2 + 1 / (honest * m)
+    else:
+        delta = 1 / (m * (n - 2 * f))
+        scenario = Scenario((0.0,) * (n - 2 * f) + (-1.0,) * f, -1.0, 1 - delta, None)
+        share = (f * (2 - delta) + 1 / m) / honest
+    expected = problem.step_size * problem.lipschitz**2 * problem.steps * share
+    return Construction(threat, problem, scenario, expected)
+
+
+def known_constructions(threats: Sequence[Threat], problems: Sequence[Problem]) -> list[Construction]:
+    return [
+        construct(threat, problem)
+        for problem in problems
+        for threat in threats
+        if not obstacle(threat, problem.workers, problem.faulty)
+    ]

@@ -5,23 +5,23 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
+from pathlib import Path
 from statistics import fmean, pstdev
 from typing import NamedTuple
 
 import numpy as np
 
 from gtpd.aggregators.catalogue import AGGREGATORS, Pipeline
-from gtpd_lab.stability import bounds
-from gtpd_lab.stability.constructions import Construction, Scenario, known_constructions
-from gtpd_lab.stability.coupling import stabilities
-from gtpd_lab.stability.descent import draw_samples
-from gtpd_lab.stability.generalisation import measure_gap, tune_strength
-from gtpd_lab.stability.jobs import gather
+from gtpd.files import write_atomically
+from gtpd_lab.experiments import replacing_results, run_groups, usable_cores, worker_pool
+from gtpd_lab.results import REPORT, Row, write_rows
+from gtpd_lab.stability import bounds, page
+from gtpd_lab.stability.descent import draw_samples, replay, stabilities
 from gtpd_lab.stability.kappa import UNBOUNDED, search_kappa
-from gtpd_lab.stability.problem import Method, Problem, Threat
-from gtpd_lab.stability.replay import replay
-from gtpd_lab.stability.search import search_attack
-from gtpd_lab.stability.sheets import Row, describe
+from gtpd_lab.stability.problem import Construction, Method, Problem, Scenario, Threat, known_constructions
+from gtpd_lab.stability.search import measure_gap, search_attack, tune_strength
+
+SHEETS = "stability.csv", "constructions.csv", "kappa.csv"
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,24 @@ class Measurements(NamedTuple):
     kappa: list[Row]
 
 
+def run_study(study: Study, out: Path, processes: int | None = None) -> None:
+    with worker_pool(processes or usable_cores()) as pool, replacing_results(out, SHEETS):
+        found = perform_study(study, pool)
+        for name, rows in zip(SHEETS, found, strict=True):
+            write_rows(out / name, rows)
+        write_atomically(out / REPORT, page.render_study(*found))
+    print(page.verdict(found.stability))
+    above = page.exceeding(found.stability)
+    print(f"{len(above)} of {len(found.stability)} measurements exceed their upper bound.")
+    print(f"Results: {out / SHEETS[0]}\nReport: {out / REPORT}")
+
+
 def perform_study(study: Study, pool: Executor) -> Measurements:
     linear = [replace(problem, convexity=0.0) for problem in study.problems]
     cells = product(study.problems, study.threats, Method)
     searches = product(AGGREGATORS, study.problems)
     return Measurements(
-        *gather(
+        *run_groups(
             pool,
             [partial(measure_cells, study, *cell) for cell in cells],
             [partial(_construction_rows, known) for known in known_constructions(study.threats, linear)],
@@ -73,7 +85,7 @@ def _cell_row(study: Study, problem: Problem, threat: Threat, scenario: Scenario
         "threat": threat,
         "loss": problem.loss,
         "method": problem.method,
-        **describe(problem),
+        **problem.columns(),
         "radius": problem.radius,
         "runs": len(measured),
         "measured": fmean(measured),

@@ -38,7 +38,7 @@ class Sweep:
     def keys(self) -> list[str]:
         return list(dict.fromkeys(key for cell in self.cells for key in cell.labels))
 
-    def rival_labels(self, cell: Cell) -> dict[str, Label] | None:
+    def baseline_labels(self, cell: Cell) -> dict[str, Label] | None:
         """Those of the cell that `versus` compares this one with."""
         if self.file.versus in (None, cell.labels.get(VARIANT)):
             return None

@@ -2,21 +2,37 @@
 
 import traceback
 from collections.abc import Mapping
-from concurrent.futures import Executor, as_completed
+from concurrent.futures import Executor
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from rich.table import Column
+
 from gtpd.errors import GtpdError, RunError, naming
-from gtpd.files import owning, write_atomically
+from gtpd.files import write_atomically
+from gtpd_lab.experiments import replacing_results, run_jobs, usable_cores, worker_pool
+from gtpd_lab.results import REPORT, as_csv, print_table, warn
 from gtpd_lab.sweep.cells import Sweep, source_of
-from gtpd_lab.sweep.findings import Findings
-from gtpd_lab.sweep.pool import usable_cores, worker_pool
-from gtpd_lab.sweep.progress import counting_runs
-from gtpd_lab.sweep.store import read_trial, trial_path
-from gtpd_lab.sweep.trial import perform, rehearse
-from gtpd_lab.sweep.writing import announce, clear_findings, write_findings
+from gtpd_lab.sweep.findings import (
+    HEADINGS,
+    LEAD,
+    Findings,
+    cautions,
+    cell_rows,
+    columns,
+    method,
+    note,
+    round_rows,
+    run_rows,
+    spell,
+)
+from gtpd_lab.sweep.trial import dry_run, perform, read_trial, trial_path
 from gtpd_orchestrator.runfile import RunFile
+
+SHEETS = {"results.csv": run_rows, "summary.csv": cell_rows, "curves.csv": round_rows}
+ROWS_SHOWN = 50
 
 
 class Job(NamedTuple):
@@ -40,13 +56,12 @@ def run_sweep(sweep: Sweep, out: Path, workers: int | None = None) -> None:
 
     with worker_pool(workers) as pool:
         print(f"{len(jobs)} runs: {len(jobs) - len(missing)} already done, {len(missing)} to do", flush=True)
-        _rehearse_all(pool, missing)
-        with owning(out):
-            clear_findings(out)
+        _dry_run_all(pool, missing)
+        with replacing_results(out, SHEETS):
             failed = _perform_all(pool, missing, sweep.file.accuracy_curves) if missing else []
-            findings = Findings.gather(sweep, [list(map(read_trial, row)) for row in paths])
-            write_findings(findings, out)
-    announce(findings, out)
+            findings = Findings.from_trials(sweep, [list(map(read_trial, row)) for row in paths])
+            _write_findings(findings, out)
+    _print_findings(findings, out)
     if failed:
         raise RunError(
             f"{len(failed)} of {len(jobs)} runs failed, among them {jobs[failed[0]].source}; see "
@@ -54,8 +69,8 @@ def run_sweep(sweep: Sweep, out: Path, workers: int | None = None) -> None:
         )
 
 
-def _rehearse_all(pool: Executor, jobs: Mapping[Path, Job]) -> None:
-    for job, future in [(job, pool.submit(rehearse, job.run)) for job in jobs.values()]:
+def _dry_run_all(pool: Executor, jobs: Mapping[Path, Job]) -> None:
+    for job, future in [(job, pool.submit(dry_run, job.run)) for job in jobs.values()]:
         try:
             future.result()
         except GtpdError as error:
@@ -67,22 +82,51 @@ def _rehearse_all(pool: Executor, jobs: Mapping[Path, Job]) -> None:
 
 
 def _perform_all(pool: Executor, jobs: Mapping[Path, Job], accuracy_curves: bool) -> list[Path]:
-    """Returns those that raised, each with its traceback beside it. One bad run must not cost the night."""
-    futures = {pool.submit(perform, job.run, accuracy_curves, path): path for path, job in jobs.items()}
+    """Returns those that raised, each with its traceback in a log. A failed run does not stop the others."""
     failed = []
-    with counting_runs(len(jobs)) as count:
-        for future in as_completed(futures):
-            path, error = futures[future], future.exception()
-            # A RunError is a failed write, which the other runs would meet too.
-            if isinstance(error, BrokenProcessPool | RunError):
-                raise error
-            if error:
-                write_atomically(path.with_suffix(".log"), f"{jobs[path].source}{_trace(error)}\n")
-                failed.append(path)
-            count()
+
+    def log_failure(path: Path, error: BaseException) -> None:
+        # A RunError is a failed write, which the other runs would meet too.
+        if isinstance(error, BrokenProcessPool | RunError):
+            raise error
+        write_atomically(path.with_suffix(".log"), f"{jobs[path].source}{_trace(error)}\n")
+        failed.append(path)
+
+    calls = {path: partial(perform, job.run, accuracy_curves, path) for path, job in jobs.items()}
+    run_jobs(pool, calls, log_failure)
     return failed
 
 
 def _trace(error: BaseException) -> str:
     """The worker's own traceback, which the pool hands over as the cause."""
     return str(error.__cause__ or "".join(traceback.format_exception(error)))
+
+
+def _write_findings(findings: Findings, out: Path) -> None:
+    for name, rows in SHEETS.items():
+        write_atomically(out / name, as_csv(rows(findings)))
+    # The plotting library is slow to import, and the workers have no use for it.
+    from gtpd_lab.sweep.page import render
+
+    write_atomically(out / REPORT, render(findings))
+
+
+def _print_findings(findings: Findings, out: Path) -> None:
+    keys = findings.sweep.keys
+    names = [name for name in columns(findings) if name in ("accuracy", LEAD)]
+    metrics = (Column(HEADINGS[name], justify="right", no_wrap=True) for name in names)
+    labels = (Column(key, overflow="fold") for key in keys)
+    rows = (
+        [
+            *(str(finding.cell.labels.get(key, "")) for key in keys),
+            *(spell(name, finding.metric(name)) for name in names),
+            note(finding),
+        ]
+        for finding in findings.cells[:ROWS_SHOWN]
+    )
+    print_table([*labels, *metrics, Column("")], rows, wide=True)
+    if left_out := len(findings.cells[ROWS_SHOWN:]):
+        print(f"{left_out} more cells are in summary.csv.")
+    print(method(findings), flush=True)
+    warn(cautions(findings))
+    print(f"Results: {out / 'results.csv'}\nReport: {out / REPORT}")

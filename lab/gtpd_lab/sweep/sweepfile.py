@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from gtpd.config import BadKeyError, Section, fold_key, fold_keys, suggest
 from gtpd.plan import Name, Seed
 
-# Every run's figures and curves are held in memory for the report. This is a day of one core on MNIST.
+# Every run's metrics and curves are held in memory for the report. This is a day of one core on MNIST.
 MAX_RUNS = 20_000
 # No run file nests half as deep, or has half as many keys.
 MAX_KEY_PARTS = 8

@@ -1,51 +1,64 @@
-"""One run of a sweep, as a worker does it."""
+"""One run of a sweep. Its result is stored under a hash of all that decides it, so none is ever stale."""
 
+import hashlib
+import json
 import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+import gtpd
+import gtpd_lab
+import gtpd_orchestrator
 from gtpd.errors import InputError
 from gtpd.files import write_atomically
+from gtpd.plugins import is_plugin, parse_factory, parse_plugin
 from gtpd.state.history import Record
-from gtpd_lab.drafts import with_columns
-from gtpd_lab.outcome import Curve, Outcome, across, disagreement, mean_loss, tracking_error
+from gtpd.tasks.datasets import load_dataset
+from gtpd_lab.drafts import refuse_regression, with_columns
+from gtpd_lab.outcome import Curve, Outcome, across, disagreement, mean_loss, summarise, tracking_error
 from gtpd_lab.simulation.engine import simulate
-from gtpd_lab.summary import summarise
 from gtpd_orchestrator.federation import lay_out
 from gtpd_orchestrator.runfile import RunFile
 
+# Their versions are hashed: they draw the graph, shards and batches, and do the arithmetic.
+LIBRARIES = ("networkx", "numpy", "torch")
+# These only schedule runs and present results, so editing them invalidates no stored result.
+UNHASHED = ("cli", "report", "sweep", "experiments.py", "results.py")
+
 
 class Trial(BaseModel):
-    model_config = ConfigDict(ser_json_inf_nan="strings")
+    model_config = ConfigDict(ser_json_inf_nan="strings", validate_by_name=True, serialize_by_alias=True)
 
-    # The round in which the run diverged and stopped; the figures are that round's.
+    # The round in which the run diverged and stopped; the metrics are that round's.
     diverged: int | None
-    figures: dict[str, float]
+    metrics: Annotated[dict[str, float], Field(validation_alias="figures", serialization_alias="figures")]
     curves: dict[str, Curve]
     warnings: list[str]
 
 
-class _Rehearsed(Exception):
+class _FirstRoundDone(Exception):
     pass
 
 
-def rehearse(run: RunFile) -> None:
-    """Plays the first round, which finds all that the simulator would refuse with no second list of its
-    checks to keep up to date."""
+def dry_run(run: RunFile) -> None:
+    """Runs the first round, so that the simulator's own checks find any bad setting."""
 
     def stop(round: int) -> None:
-        raise _Rehearsed
+        raise _FirstRoundDone
 
-    with suppress(_Rehearsed):
+    with suppress(_FirstRoundDone):
         simulate(lay_out(with_columns(run)), curves=False, progress=stop)
 
 
 def perform(run: RunFile, accuracy_curve: bool, path: Path) -> None:
-    """Leaves a `Trial` in `path`."""
+    """Writes a `Trial` to `path`."""
     started = time.process_time()
     federation = lay_out(with_columns(run))
     simulated = simulate(federation, curves=accuracy_curve)
@@ -60,8 +73,8 @@ def perform(run: RunFile, accuracy_curve: bool, path: Path) -> None:
         {"accuracy": across("accuracy")} if accuracy_curve else {}
     )
     drawn |= {"loss": mean_loss, "disagreement": disagreement, "tracking_error": tracking_error}
-    curves = {name: outcome.curve(figure) for name, figure in drawn.items()}
-    figures = {
+    curves = {name: outcome.curve(metric) for name, metric in drawn.items()}
+    metrics = {
         "accuracy": summary["accuracy"]["mean"],
         "worst_accuracy": summary["accuracy"]["worst"],
         "loss": next(reversed(curves["loss"].values()), math.nan),
@@ -74,5 +87,82 @@ def perform(run: RunFile, accuracy_curve: bool, path: Path) -> None:
         },
         "cpu_seconds": time.process_time() - started,
     }
-    trial = Trial(diverged=simulated.diverged, figures=figures, curves=curves, warnings=federation.warnings())
+    trial = Trial(diverged=simulated.diverged, metrics=metrics, curves=curves, warnings=federation.warnings())
     write_atomically(path, trial.model_dump_json() + "\n")
+
+
+def trial_path(out: Path, run: RunFile, accuracy_curve: bool) -> Path:
+    # Data and plug-ins are known by content, so that an edit is a change and a move is not.
+    run = with_columns(run)
+    refuse_regression(run)
+    settings = run.model_dump(mode="json")
+    settings["task"] = run.task.shared().model_dump(mode="json")
+    settings["rule"]["name"] = _by_content(run.rule.name)
+    for group in settings["byzantine"]:
+        group["attack"] = _by_content(group["attack"])
+    facts = [settings, accuracy_curve, _task_digests(run), _code_digest()]
+    name = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
+    return out / "runs" / f"{name}.json"
+
+
+def read_trial(path: Path) -> Trial | None:
+    """None if it is absent or damaged: either way, the run is done again."""
+    try:
+        return Trial.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError):
+        return None
+
+
+def _by_content(name: str) -> str:
+    if not is_plugin(name):
+        return name
+    plugin = parse_plugin(name)
+    return f"{plugin.digest()}:{plugin.class_name}"
+
+
+def _task_digests(run: RunFile) -> list[str]:
+    task = run.task
+    if not task.factory and not task.is_table:
+        return [_data_digest(task.data, task.data_dir)]
+    paths = (run.sources(agent).data for agent in range(run.network.size))
+    digests = [_content_digest(path) for path in paths if path]
+    if task.factory:
+        file, function = parse_factory(task.factory)
+        digests += [_content_digest(file), function]
+    return digests
+
+
+@cache
+def _content_digest(path: Path) -> str:
+    """Of a file, or of all that a folder holds."""
+    if path.is_dir():
+        entries = [(entry.name, _content_digest(entry)) for entry in sorted(path.iterdir())]
+        return hashlib.sha256(json.dumps(entries).encode()).hexdigest()
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; check the path") from None
+
+
+@cache
+def _data_digest(name: str, folder: Path | None) -> str:
+    dataset, digest = load_dataset(name, folder), hashlib.sha256()
+    for examples in (dataset.train, dataset.test):
+        digest.update(examples.images.tobytes())
+        digest.update(examples.labels.tobytes())
+    return digest.hexdigest()
+
+
+@cache
+def _code_digest() -> str:
+    """Hashes the source, since a rule may be edited without a change of version."""
+    files = [Path(__file__)]
+    for package in (gtpd, gtpd_orchestrator, gtpd_lab):
+        root = Path(package.__path__[0])
+        found = sorted(root.rglob("*.py"))
+        files += [file for file in found if file.relative_to(root).parts[0] not in UNHASHED]
+    digest = hashlib.sha256(" ".join(map(version, LIBRARIES)).encode())
+    for file in files:
+        digest.update(file.read_bytes())
+    return digest.hexdigest()

@@ -6,12 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gtpd_lab.stability.constructions import Scenario, construct
-from gtpd_lab.stability.coupling import neighbouring_path, original_path, stabilities
-from gtpd_lab.stability.descent import descend, draw_samples
-from gtpd_lab.stability.generalisation import measure_gap, tune_strength
-from gtpd_lab.stability.problem import Method, Problem, Threat
-from gtpd_lab.stability.search import search_attack
+from gtpd_lab.stability.descent import descend, draw_samples, neighbouring_path, original_path, stabilities
+from gtpd_lab.stability.problem import Method, Problem, Scenario, Threat, construct
+from gtpd_lab.stability.search import measure_gap, search_attack, tune_strength
 
 SLACK = 1 + 1e-9
 quick = settings(max_examples=15, deadline=None, derandomize=True, database=None)
