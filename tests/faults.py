@@ -63,7 +63,7 @@ class NanGradient(BeforeEachGradient):
 
     def fire(self, round):
         if round == self.round:
-            FlatModel.gradient = lambda _, decision: (torch.nan, torch.full_like(decision, torch.nan))
+            FlatModel.gradient = lambda _, decision, *__: (torch.nan, torch.full_like(decision, torch.nan))
 
 
 @dataclass

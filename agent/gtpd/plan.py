@@ -1,9 +1,9 @@
 """What the orchestrator tells one agent about the run. It holds no path and no code."""
 
 import unicodedata
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, SerializerFunctionWrapHandler, model_serializer
 
 from gtpd.addresses import Address
 from gtpd.config import Section
@@ -11,6 +11,7 @@ from gtpd.limits import MAX_AGENTS, MAX_NAME_LENGTH, MAX_NEIGHBOURS, MAX_ROUNDS
 from gtpd.rounds.timing import Timing
 from gtpd.rules.registry import AnyRuleSettings
 from gtpd.tasks.settings import TaskSettings
+from gtpd.tasks.training import TrainingSettings
 
 
 def _one_line(name: str) -> str:
@@ -53,3 +54,9 @@ class Plan(Section):
     task: TaskSettings
     rule: AnyRuleSettings
     timing: Timing
+    training: TrainingSettings = Field(default_factory=TrainingSettings)
+
+    @model_serializer(mode="wrap")
+    def _without_empty_training(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        # An agent refuses a key that it does not know, so a run that needs none stays open to older ones.
+        return {key: value for key, value in serialize(self).items() if key != "training" or value}

@@ -66,6 +66,7 @@ class Federation:
             task=run.task.shared(),
             rule=self._planned_rule,
             timing=run.timing,
+            training=run.training,
         )
 
     def warnings(self) -> list[str]:

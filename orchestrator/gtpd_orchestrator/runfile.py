@@ -14,6 +14,7 @@ from gtpd.rounds.timing import Timing
 from gtpd.rules.registry import AnyRuleSettings
 from gtpd.rules.settings import DropoutSettings, PluginSettings, RuleSettings, ServerSettings
 from gtpd.tasks.settings import Sources
+from gtpd.tasks.training import TrainingSettings
 from gtpd_orchestrator.attacks import ATTACKS
 from gtpd_orchestrator.overrides import apply_override, with_value
 from gtpd_orchestrator.sections import Byzantine, Network, Simulation, refuse_repeats
@@ -27,6 +28,7 @@ class RunFile(Section):
     network: Network = Field(default_factory=Network)
     task: TaskSection = Field(default_factory=TaskSection)
     rule: AnyRuleSettings = Field(default_factory=RuleSettings)
+    training: TrainingSettings = Field(default_factory=TrainingSettings)
     timing: Timing = Field(default_factory=Timing)
     byzantine: list[Byzantine] = Field(default_factory=list)
     simulation: Simulation = Field(default_factory=Simulation)

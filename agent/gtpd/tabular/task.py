@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import count
 
 import numpy as np
 import torch
@@ -19,8 +18,9 @@ from gtpd.state.model import ModelCard
 from gtpd.tabular.dataset import LocalDataset
 from gtpd.tabular.models import classification_metrics, model_outputs, regression_metrics, table_model
 from gtpd.tasks.settings import TABLE
-from gtpd.training.builtin import Batch, draw_rows, share_offsets
+from gtpd.training.builtin import Batch, DrawnTask, Draws, share_offsets
 from gtpd.training.flat_model import FlatModel
+from gtpd.training.local_update import LocalTraining
 from gtpd.training.task import Task
 
 # The rows from which the directions of high curvature are estimated.
@@ -69,7 +69,7 @@ BALANCED_ROUNDS = 300
 # The precision of a normal prior on the weights, without which a small table would be overfitted.
 PRIORS = {"softmax": 1.0, "mlp": 10.0}
 # Caps the local-only comparison model, whose training blocks the first evaluation.
-MOST_ROUNDS_ALONE = 2000
+MOST_STEPS_ALONE = 2000
 
 
 class TableTasks:
@@ -108,16 +108,19 @@ class TableTasks:
         weights[0].register_hook(self._preconditioner.apply)  # type: ignore[no-untyped-call]
         # With two classes only the difference of two weights counts, and it has twice the variance.
         decay = PRIORS[self._plan.task.model] * (2 if self._schema.outputs == 2 else 1) / rows
-        rounds, fading = count(first_round), min(BALANCED_ROUNDS, self._plan.rounds / 2)
+        draws = Draws(self._plan, self._dataset.train, first_round)
+        fading = min(BALANCED_ROUNDS, self._plan.rounds / 2)
 
         def loss(model: nn.Module, batch: Batch) -> Tensor:
             inputs, labels = batch
-            balance = max(0.0, 1 - next(rounds) / fading) if balanced else 0.0
+            balance = max(0.0, 1 - draws.round / fading) if balanced else 0.0
             losses = self._losses(model(inputs), labels, balance) * self._preconditioner.weights(inputs)
             return losses.mean() + decay / 2 * sum(weight.square().sum() for weight in weights)
 
         evaluate = self._evaluate if len(self._dataset.held_out) else None
-        return Task(model, self._batches(first_round), loss, evaluate)
+        return DrawnTask(
+            model, self._batches(draws), loss, evaluate, rows=len(self._dataset.train), draws=draws
+        )
 
     def _losses(self, outputs: Tensor, labels: Tensor, balance: float) -> Tensor:
         """`balance`, from 0 to 1, is the strength of the correction for label skew."""
@@ -127,9 +130,8 @@ class TableTasks:
         errors = outputs[:, 0] - labels
         return (errors - balance * errors.mean()).square() / 2
 
-    def _batches(self, first_round: int) -> Iterator[Batch]:
-        for round in count(first_round):
-            rows = draw_rows(self._plan, self._dataset.train, round)
+    def _batches(self, draws: Draws) -> Iterator[Batch]:
+        for rows in draws:
             yield torch.from_numpy(self._features.inputs(rows)), torch.from_numpy(self._labels[rows])
 
     def _evaluate(self, model: nn.Module) -> dict[str, float]:
@@ -165,13 +167,21 @@ class TableTasks:
     @torch.enable_grad()  # type: ignore[no-untyped-call, unused-ignore]
     def _trained_alone(self) -> nn.Module:
         """As the rule `local` would train it."""
-        rule, rounds = self._plan.rule, min(self._plan.rounds, MOST_ROUNDS_ALONE)
+        plan, rule = self._plan, self._plan.rule
+        rounds = min(plan.rounds, -(-MOST_STEPS_ALONE // plan.training.batches_per_round()))
         task = self._task(1, len(self._dataset.train), balanced=False)
         flat_model = FlatModel(task, rule.weight_decay, self._device)
+        training = LocalTraining(plan, flat_model)
         local, decision = Local(MomentumSettings()), flat_model.decision()
         state = {"decision": decision, "momentum": decision}
         for round in range(1, rounds + 1):
-            size = rule.step_size_at(round * self._plan.rounds // rounds, self._plan.rounds)
-            state = local.absorb(state, flat_model.gradient(state["decision"])[1], Step(round, size))
+            # The whole run's schedule, in fewer rounds.
+            planned = round * plan.rounds // rounds
+            size = rule.step_size_at(planned, plan.rounds)
+            update = training.update(state["decision"], Step(planned, size))[1]
+            if training.takes_steps:
+                state["decision"] -= update
+            else:
+                state = local.absorb(state, update, Step(round, size))
         task.model.load_state_dict(flat_model.state_dict(state["decision"]))
         return task.model

@@ -1,7 +1,7 @@
 """One agent's task on built-in data."""
 
 from collections.abc import Iterator
-from itertools import count
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -23,6 +23,40 @@ EVALUATION_BATCH = 1000
 SHARE_FLOOR = 0.01
 
 
+class Draws:
+    """An agent's endless batches, as rows. Each depends only on its number, so a restart has no random
+    state to restore."""
+
+    def __init__(self, plan: Plan, rows: Rows, first_round: int = 1) -> None:
+        self._plan, self._rows = plan, rows
+        self._per_round = plan.training.batches_per_round()
+        self.seek(first_round)
+
+    def seek(self, round: int) -> None:
+        """The next batch is to be this round's first."""
+        self._drawn = (round - 1) * self._per_round
+
+    @property
+    def round(self) -> int:
+        """The round of the latest batch."""
+        return -(-self._drawn // self._per_round)
+
+    def __iter__(self) -> Iterator[Rows]:
+        return self
+
+    def __next__(self) -> Rows:
+        self._drawn += 1
+        random = np.random.default_rng([self._plan.seed, self._plan.index, self._drawn])
+        return self._rows[random.integers(len(self._rows), size=self._plan.task.batch_size)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DrawnTask(Task):
+    """A task whose batches gtpd draws itself."""
+
+    draws: Draws
+
+
 def builtin_task(plan: Plan, dataset: Dataset, first_round: int = 1, device: torch.device = CPU) -> Task:
     settings, train = plan.task, dataset.train
     rows = shard_rows(plan, dataset)
@@ -30,17 +64,16 @@ def builtin_task(plan: Plan, dataset: Dataset, first_round: int = 1, device: tor
         logit_offsets(train.labels[rows], train.labels).to(device) if settings.loss == "balanced" else 0.0
     )
 
-    def batches() -> Iterator[Batch]:
-        for round in count(first_round):
-            yield to_batch(train, draw_rows(plan, rows, round), dataset.brightest)
-
+    draws = Draws(plan, rows, first_round)
     torch.manual_seed(plan.seed)
     _, height, width = train.images.shape
-    return Task(
+    return DrawnTask(
         model=make_model(settings.model, height, width, CLASSES),
-        batches=batches(),
+        batches=(to_batch(train, drawn, dataset.brightest) for drawn in draws),
         loss=lambda model, batch: cross_entropy(model(batch[0]) + offsets, batch[1]),
         evaluate=lambda model: _evaluate(model, dataset, device),
+        rows=len(rows),
+        draws=draws,
     )
 
 
@@ -60,12 +93,6 @@ def shard_rows(plan: Plan, dataset: Dataset) -> Rows:
     if plan.shard is None:
         return np.arange(len(dataset.train.labels))
     return split_rows(dataset.train.labels, plan.shards, plan.task, plan.seed)[plan.shard]
-
-
-def draw_rows(plan: Plan, rows: Rows, round: int) -> Rows:
-    """A round's batch. It depends on no earlier draw, so a restart has no random state to restore."""
-    random = np.random.default_rng([plan.seed, plan.index, round])
-    return rows[random.integers(len(rows), size=plan.task.batch_size)]
 
 
 def to_batch(examples: Examples, rows: Rows, brightest: int) -> Batch:

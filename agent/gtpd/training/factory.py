@@ -4,8 +4,10 @@ import gc
 import os
 import random
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sized
+from dataclasses import replace
 from functools import cache
+from numbers import Integral, Real
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, SubsetRandomSampler
 
 from gtpd.config import suggest
 from gtpd.errors import InputError
@@ -45,7 +48,27 @@ def factory_task(name: str, plan: Plan, data: Path | None, device: torch.device,
         raise InputError(f"{name}: should return gtpd.Task(model=a_torch_module, batches=..., loss=...)")
     # From here on agents must differ, in their shuffling and dropout, and a restart must not repeat itself.
     _seed_all(_draw_seed(plan.seed, plan.index, first_round))
-    return Task(task.model, _Batches(task, file), _loss(task, file), _evaluation(task, file))
+    for key, kind in (("clip_norm", Real), ("rows", Integral)):
+        value = getattr(task, key)
+        if value is not None and not (isinstance(value, kind) and float(value) > 0):
+            raise InputError(
+                f"{name}: the task's {key} is {value!r}; give a positive number, or leave it out"
+            )
+    return replace(
+        task,
+        batches=_Batches(task, file),
+        loss=_loss(task, file),
+        evaluate=_evaluation(task, file),
+        rows=int(task.rows) if task.rows else _rows_of(task.batches),
+    )
+
+
+def _rows_of(batches: object) -> int | None:
+    if not isinstance(batches, DataLoader):
+        return None
+    # Such a sampler is the usual way to give a site its part of a larger dataset.
+    rows = batches.sampler if isinstance(batches.sampler, SubsetRandomSampler) else batches.dataset
+    return len(rows) if isinstance(rows, Sized) else None
 
 
 def _draw_seed(*numbers: int) -> int:

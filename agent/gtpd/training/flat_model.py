@@ -3,7 +3,7 @@
 That vector is the master copy, so a bfloat16 model loses no small step to rounding.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -25,75 +25,103 @@ BUFFER = "buffer/"
 class FlatModel:
     def __init__(self, task: Task, weight_decay: float = 0.0, device: torch.device = CPU) -> None:
         _check(task.model)
-        self._task = task
-        self._weight_decay = weight_decay
+        self.task = task
+        self.weight_decay = weight_decay
         self._device = device
-        self._parameters = [p for p in task.model.to(device).parameters() if p.requires_grad]
-        self._sizes = [parameter.numel() for parameter in self._parameters]
+        self.parameters = [p for p in task.model.to(device).parameters() if p.requires_grad]
+        self._sizes = [parameter.numel() for parameter in self.parameters]
         self._buffer_names = list(saved_buffers(task.model))
         self._batches = self._endless_batches()
         self.size = sum(self._sizes)
         # During a backward pass: each parameter's part of the gradient, and those not yet written.
         self._parts: list[Tensor] = []
         self._unfilled: dict[int, Tensor] = {}
-        for position, parameter in enumerate(self._parameters):
+        self._hooked = False
+        for parameter in self.parameters:
             parameter.grad = None
-            collect = partial(self._collect, position)
-            parameter.register_post_accumulate_grad_hook(collect)  # type: ignore[no-untyped-call]
 
     def decision(self) -> Tensor:
         """The parameters as they are: before any other call, the initial ones."""
-        return torch.cat([p.detach().to(CPU, torch.float32).reshape(-1) for p in self._parameters])
+        return torch.cat([p.detach().to(CPU, torch.float32).reshape(-1) for p in self.parameters])
 
-    def gradient(self, decision: Tensor) -> tuple[float, Tensor]:
+    def gradient(self, decision: Tensor, clip_norm: float | None = None) -> tuple[float, Tensor]:
         """The loss and its gradient on the next batch."""
-        self._load(decision)
-        loss = self._task.loss(self._task.model, next(self._batches))
+        self.load(decision)
+        self._hook()
+        loss = self.task.loss(self.task.model, self.next_batch())
         gradient = torch.empty_like(decision)
         self._unfilled = dict(enumerate(gradient.split_with_sizes(self._sizes)))
         self._parts = list(self._unfilled.values())
-        # Not autograd.grad, which reentrant activation checkpointing refuses.
-        with blaming("the backward pass of the task's loss"):
-            torch.autograd.backward(loss)
+        _backward(loss)
         for unused in self._unfilled.values():
             unused.zero_()
         self._unfilled, self._parts = {}, []
-        if self._weight_decay:
-            gradient.add_(decision, alpha=self._weight_decay)
+        if clip_norm:
+            clip_gradients([gradient], clip_norm)
+        if self.weight_decay:
+            gradient.add_(decision, alpha=self.weight_decay)
         return loss.item(), gradient
 
+    def next_batch(self) -> Any:
+        return next(self._batches)
+
+    def backward(self, batch: Any) -> Tensor:
+        """The loss at the parameters as they are. Its gradient is left in them, for an optimiser."""
+        loss = self.task.loss(self.task.model, batch)
+        _backward(loss)
+        return loss
+
+    @torch.no_grad()
+    def change_from(self, decision: Tensor, parameters: Sequence[Tensor]) -> Tensor:
+        """`decision` less the `parameters`, which are the model's or copies of them."""
+        change = torch.empty_like(decision)
+        parts = (vector.split_with_sizes(self._sizes) for vector in (decision, change))
+        for parameter, before, part in zip(parameters, *parts, strict=True):
+            torch.sub(before.view_as(parameter), parameter.to(part.device), out=part.view_as(parameter))
+        return change
+
     def evaluate(self, decision: Tensor) -> dict[str, float]:
-        if self._task.evaluate is None:
+        if self.task.evaluate is None:
             return {}
-        self._load(decision)
+        self.load(decision)
         # Each is put back as it was: a frozen BatchNorm layer is meant to stay in eval mode.
-        modes = [(module, module.training) for module in self._task.model.modules()]
-        self._task.model.eval()
+        modes = [(module, module.training) for module in self.task.model.modules()]
+        self.task.model.eval()
         with torch.no_grad():
-            metrics = self._task.evaluate(self._task.model)
+            metrics = self.task.evaluate(self.task.model)
         for module, training in modes:
             module.training = training
         return dict(metrics)
 
     def state_dict(self, decision: Tensor) -> dict[str, Tensor]:
         """Copies, because safetensors refuses tensors that share memory."""
-        self._load(decision)
-        return {name: _copy(tensor) for name, tensor in self._task.model.state_dict().items()}
+        self.load(decision)
+        return {name: copied(tensor) for name, tensor in self.task.model.state_dict().items()}
 
     def buffers(self) -> dict[str, Tensor]:
         """Copies, for a checkpoint. Buffers are never sent, so no neighbour can write them."""
-        return {BUFFER + name: _copy(self._task.model.get_buffer(name)) for name in self._buffer_names}
+        return {BUFFER + name: copied(self.task.model.get_buffer(name)) for name in self._buffer_names}
 
     @torch.no_grad()
     def restore_buffers(self, saved: Mapping[str, Tensor]) -> None:
         for name in self._buffer_names:
-            self._task.model.get_buffer(name).copy_(saved[BUFFER + name])
+            self.task.model.get_buffer(name).copy_(saved[BUFFER + name])
 
     @torch.no_grad()
-    def _load(self, decision: Tensor) -> None:
+    def load(self, decision: Tensor, parameters: Sequence[Tensor] | None = None) -> None:
+        """Into the model's own parameters, unless copies of them are given."""
         # Copied, not aliased: a layer may change its weights in place, and a rule's state must not change.
-        for parameter, part in zip(self._parameters, decision.split_with_sizes(self._sizes), strict=True):
+        parts = decision.split_with_sizes(self._sizes)
+        for parameter, part in zip(parameters or self.parameters, parts, strict=True):
             parameter.copy_(part.view_as(parameter))
+
+    def _hook(self) -> None:
+        """Not until a gradient is asked for, so that local steps do not pay for the calls."""
+        if not self._hooked:
+            self._hooked = True
+            for position, parameter in enumerate(self.parameters):
+                collect = partial(self._collect, position)
+                parameter.register_post_accumulate_grad_hook(collect)  # type: ignore[no-untyped-call]
 
     def _collect(self, position: int, parameter: Tensor) -> None:
         """Takes each tensor's gradient as it comes, so that the model never holds a whole one as well."""
@@ -108,7 +136,7 @@ class FlatModel:
     def _endless_batches(self) -> Iterator[Any]:
         while True:
             empty = True
-            for batch in self._task.batches:
+            for batch in self.task.batches:
                 empty = False
                 yield batch if self._device == CPU else tree_map(self._moved, batch)
             if empty:
@@ -121,7 +149,22 @@ class FlatModel:
         return value.to(self._device) if hasattr(value, "to") else value
 
 
-def _copy(tensor: Tensor) -> Tensor:
+def _backward(loss: Tensor) -> None:
+    # Not autograd.grad, which reentrant activation checkpointing refuses.
+    with blaming("the backward pass of the task's loss"):
+        torch.autograd.backward(loss)
+
+
+def clip_gradients(parts: Sequence[Tensor], clip_norm: float) -> None:
+    """Scales one gradient's parts in place, as torch's `clip_grad_norm_` does, which takes no sparse one."""
+    values = [part.coalesce().values() if part.is_sparse else part for part in parts]
+    factor = (clip_norm / (torch.nn.utils.get_total_norm(values) + 1e-6)).item()
+    if factor < 1:
+        for part in parts:
+            part.mul_(factor)
+
+
+def copied(tensor: Tensor) -> Tensor:
     return tensor.to(CPU, copy=True, memory_format=torch.contiguous_format)
 
 

@@ -27,15 +27,27 @@ class AgentInfo:
     device: torch.device
 
 
+MakeOptimizer = Callable[[list[Tensor]], torch.optim.Optimizer]
+MakeScheduler = Callable[[torch.optim.Optimizer], Any]
+
+
 @dataclass(frozen=True)
 class Task:
     """A model, this agent's batches, and how to judge the one on the other."""
 
     model: nn.Module
-    # One batch a round; iterated again whenever it ends.
+    # One batch for each local step; iterated again whenever it ends.
     batches: Iterable[Any]
     loss: Callable[[nn.Module, Any], Tensor]
     evaluate: Callable[[nn.Module], Mapping[str, float]] | None = None
+    # From the trainable parameters. It takes the place of the one in `[training]`.
+    optimizer: MakeOptimizer | None = None
+    # Stepped after each step of the optimiser.
+    scheduler: MakeScheduler | None = None
+    # The longest that a batch's gradient may be.
+    clip_norm: float | None = None
+    # How many the agent trains on. For a DataLoader it need not be given.
+    rows: int | None = None
 
 
 PLUMBING = (str(Path(__file__).parent), plugins.__file__)

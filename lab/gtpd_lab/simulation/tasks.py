@@ -14,11 +14,14 @@ from gtpd.aggregators.arrays import prefer_numpy
 from gtpd.errors import InputError
 from gtpd.loading import LoadedTask, load_task
 from gtpd.plan import Plan
+from gtpd.rules.rule import Step
 from gtpd.tasks.datasets import CLASSES, Dataset, Examples
 from gtpd.tasks.splits import Rows, split_rows
-from gtpd.training.builtin import Batch, builtin_task, draw_rows, logit_offsets, model_card, to_batch
-from gtpd.training.flat_model import CPU, FlatModel
+from gtpd.training.builtin import Batch, Draws, builtin_task, logit_offsets, model_card, to_batch
+from gtpd.training.flat_model import CPU, FlatModel, clip_gradients
 from gtpd.training.layout import ModelLayout, describe_tensors
+from gtpd.training.local_update import STEPS_DIFFER, LocalTraining, takes_steps
+from gtpd.training.optimizer import LocalOptimizer
 from gtpd_lab.attacks.labels import Relabel, relabelled
 from gtpd_orchestrator.runfile import RunFile
 
@@ -64,13 +67,36 @@ class BatchedTasks:
         self._model = task.model
         self._shapes = {name: parameter.shape for name, parameter in task.model.named_parameters()}
         shards = split_rows(labels, first.shards, first.task, first.seed)
-        self._rows = [np.arange(len(labels)) if plan.shard is None else shards[plan.shard] for plan in plans]
-        offsets = [logit_offsets(labels[rows], labels) for rows in self._rows]
+        own_rows = [np.arange(len(labels)) if plan.shard is None else shards[plan.shard] for plan in plans]
+        offsets = [logit_offsets(labels[rows], labels) for rows in own_rows]
         self._offsets = torch.stack(offsets).unsqueeze(1).to(device)
+        self._draws = list(map(Draws, plans, own_rows))
+        self.rows: list[int | None] = [len(rows) for rows in own_rows]
+        self.takes_steps, self.local_steps = first.training.takes_steps(), first.training.batches_per_round()
+        if self.takes_steps:
+            # The optimisers of `[training]` treat each value by itself, so one serves all the agents.
+            self._models = self.initial.repeat(len(plans), 1)
+            self._optimizer = LocalOptimizer(first, [self._models])
 
     def gradients(self, points: Tensor, round: int, relabel: Mapping[int, Relabel]) -> tuple[Tensor, Tensor]:
-        """Each agent's loss (A,) and gradient (A, d) at its point (A, d). `relabel` is by position."""
-        rows = np.stack([draw_rows(*pair, round) for pair in zip(self._plans, self._rows, strict=True)])
+        """Each agent's loss (A,) and local update (A, d) at its point (A, d), as `LocalTraining` makes
+        them. `relabel` is by position."""
+        for draws in self._draws:
+            draws.seek(round)
+        if not self.takes_steps:
+            return self._next_gradients(points, relabel)
+
+        def backward() -> Tensor:
+            self._models.grad = None
+            losses, self._models.grad = self._next_gradients(self._models, relabel)
+            return losses
+
+        self._models.copy_(points)
+        losses = [self._optimizer.step(backward, round) for _ in range(self.local_steps)]
+        return torch.stack(losses).mean(dim=0), points - self._models
+
+    def _next_gradients(self, points: Tensor, relabel: Mapping[int, Relabel]) -> tuple[Tensor, Tensor]:
+        rows = np.stack([next(draws) for draws in self._draws])
         images, labels = self._batch(self._dataset.train, rows)
         for position, change in relabel.items():
             labels[position] = change(labels[position], CLASSES)
@@ -81,6 +107,9 @@ class BatchedTasks:
         losses = cross_entropy(logits.mT, labels, reduction="none").mean(dim=1)
         parts = torch.autograd.grad(losses.sum(), list(parameters.values()))
         gradients = torch.cat([part.flatten(1) for part in parts], dim=1)
+        if clip_norm := self._plans[0].training.clip_norm:
+            for gradient in gradients:
+                clip_gradients([gradient], clip_norm)
         if decay := self._plans[0].rule.weight_decay:
             gradients.add_(points, alpha=decay)
         return losses.detach(), gradients
@@ -144,10 +173,15 @@ class SequentialTasks:
         ]
         _check_alike(plans, sites)
         self.initial, self.card = self._learners[0].decision().to(device), sites[0].card
+        self._plan, self._trainings = plans[0], list(map(LocalTraining, plans, self._learners))
+        self.rows = [training.rows for training in self._trainings]
+        self.takes_steps, self.local_steps = self._trainings[0].takes_steps, self._trainings[0].local_steps
 
     def gradients(self, points: Tensor, round: int, relabel: Mapping[int, Relabel]) -> tuple[Tensor, Tensor]:
         self._relabel.update(relabel)
-        losses, gradients = zip(*map(FlatModel.gradient, self._learners, points.cpu()), strict=True)
+        step = Step(round, self._plan.rule.step_size_at(round, self._plan.rounds))
+        pairs = zip(self._trainings, points.cpu(), strict=True)
+        losses, gradients = zip(*(training.update(point, step) for training, point in pairs), strict=True)
         return points.new_tensor(losses), torch.stack(gradients).to(points.device)
 
     def evaluate(self, decisions: Tensor) -> list[dict[str, float]]:
@@ -160,6 +194,7 @@ class SequentialTasks:
 def _check_alike(plans: Sequence[Plan], sites: Sequence[LoadedTask]) -> None:
     layouts = [ModelLayout.of(site.task.model, site.data_digest) for site in sites]
     tensors = describe_tensors(sites[0].task.model)
-    for plan, layout in zip(plans, layouts, strict=True):
-        if difference := layouts[0].difference(layout, tensors):
+    steps = [takes_steps(plan, site.task) for plan, site in zip(plans, sites, strict=True)]
+    for plan, layout, takes in zip(plans, layouts, steps, strict=True):
+        if difference := layouts[0].difference(layout, tensors) or (takes != steps[0] and STEPS_DIFFER):
             raise InputError(f"{plans[0].name} is set up differently from {plan.name}: {difference}")
