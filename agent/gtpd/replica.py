@@ -18,10 +18,13 @@ from gtpd.limits import MAX_FRAME_NORM
 from gtpd.plan import Plan
 from gtpd.roster import CoinKeys, Roster, tolerated, toss
 from gtpd.rounds.machine import Close
-from gtpd.rules.rule import Checkpoint, Edges, Inbox, Rule, State, Step, Verdict
+from gtpd.rules.rule import Checkpoint, Edges, Inbox, Rule, State, Step, Verdict, make_step
 from gtpd.training.flat_model import BUFFER, FlatModel
+from gtpd.training.local_update import LocalTraining
+from gtpd.training.optimizer import OPTIMIZER
 
-# From the points (A, d) that the rule asks about, each agent's loss and its gradient (A, d).
+# From the points (A, d) that the rule asks about, each agent's loss and its gradient (A, d), or the
+# change that its local steps made.
 LocalUpdate = Callable[[Tensor, Step], tuple[Sequence[float], Tensor]]
 
 
@@ -83,7 +86,7 @@ class Replica:
         return verdict
 
     def _step(self, round: int, skipped: int = 0) -> Step:
-        return Step(round, self.rule.settings.step_size_at(round, self._rounds), skipped)
+        return make_step(self.rule.settings, round, self._rounds, self.rule.local_steps, skipped)
 
     def _check(self, what: str, values: Tensor) -> None:
         """To a simulation, divergence is a result like any other."""
@@ -96,20 +99,24 @@ class AgentReplica(Replica):
         self, plan: Plan, rule: Rule, model: FlatModel, keys: CoinKeys, saved: Checkpoint | None = None
     ) -> None:
         def local_update(points: Tensor, step: Step) -> tuple[list[float], Tensor]:
-            loss, gradient = model.gradient(points[0])
+            loss, gradient = self._training.update(points[0], step)
             return [loss], gradient.unsqueeze(0)
 
+        self._training = LocalTraining(plan, model)
+        if self._training.takes_steps:
+            rule.use_local_steps(self._training.local_steps)
         self.neighbours = [neighbour.index for neighbour in plan.neighbours]
         weights = _tensor([[neighbour.weight for neighbour in plan.neighbours]])
         edges = Edges(torch.ones_like(weights, dtype=torch.bool), weights)
         roster = Roster(plan.index, self.neighbours, keys)
         super().__init__(rule, plan.rounds, [roster], edges, model.decision(), local_update)
-        self._name, self._model = plan.name, model
+        self._name = plan.name
         self._no_frame = torch.zeros(()).expand(1, len(rule.channels), model.size)
         if saved:
-            self.state |= {name: value for name, value in saved.state.items() if not name.startswith(BUFFER)}
+            local = (BUFFER, OPTIMIZER)
+            self.state |= {name: value for name, value in saved.state.items() if not name.startswith(local)}
             self.step = self._step(saved.round + 1)
-            model.restore_buffers(saved.state)
+            self._training.restore(saved.state)
         # The state between two rounds, which is what is safe to save at any moment.
         self.committed = self._checkpoint()
 
@@ -142,13 +149,14 @@ class AgentReplica(Replica):
 
     def _checkpoint(self) -> Checkpoint:
         lasting = {name: tensor for name, tensor in self.state.items() if name not in self.rule.transient}
-        return Checkpoint(self.step.round - 1, lasting | self._model.buffers())
+        return Checkpoint(self.step.round - 1, lasting | self._training.snapshot())
 
     def _check(self, what: str, values: Tensor) -> None:
         if not measurable(values).all():
+            rate = "the learning rate" if self.rule.local_steps else "rule.step_size"
             raise RunError(
                 f"{self._name} diverged: its {what} in round {self.step.round} is not finite, or above "
-                f"{MAX_FRAME_NORM:.0e}; lower rule.step_size, or check its data (its checkpoint is kept)"
+                f"{MAX_FRAME_NORM:.0e}; lower {rate}, or check its data (its checkpoint is kept)"
             )
 
 

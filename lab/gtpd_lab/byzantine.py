@@ -22,9 +22,10 @@ from gtpd.replica import AgentReplica
 from gtpd.rounds.machine import Close
 from gtpd.rules.adaptive import SUM_RETENTION
 from gtpd.rules.registry import make_rule
-from gtpd.rules.rule import Channel, Step, Verdict
+from gtpd.rules.rule import Channel, Step, Verdict, make_step
 from gtpd.state.history import Record, append_record, record_due, rewind_history
 from gtpd.training.flat_model import FlatModel
+from gtpd.training.local_update import local_steps_of
 from gtpd_lab.attacks.attack import Attack, Insider, attack_class, forged_by
 from gtpd_lab.attacks.labels import relabelled, train_lure
 from gtpd_lab.attacks.view import GRADIENT_RETENTION, View
@@ -98,7 +99,7 @@ class Forger(Attacker):
         self._gradient = GradientEstimate(self._rule.channels)
         # Trained now, or its first frames would be late.
         self._lure = train_lure(plan, enrolled.options.sources) if attack.needs_lure else None
-        self._forged = 0
+        self._forged, self._local_steps = 0, local_steps_of(plan, site.task)
         self._last: dict[int, Payload] = {}
         if attack.speaks:
             initial = flat_model.decision().expand(len(self._rule.channels), -1)
@@ -123,8 +124,9 @@ class Forger(Attacker):
 
     def _forge(self, close: Close) -> dict[int, Payload]:
         plan = self._enrolled.plan
-        size = plan.rule.step_size_at(close.round, plan.rounds)
-        step = Step(close.round, size, skipped=close.round - self._forged - 1)
+        step = make_step(
+            plan.rule, close.round, plan.rounds, self._local_steps, close.round - self._forged - 1
+        )
         self._forged = close.round
         honest = torch.from_numpy(np.stack([frame.vectors for frame in close.frames.values()]))
         gradient = self._gradient.update(honest.mean(dim=0), step)

@@ -12,7 +12,14 @@ from gtpd.plan import RoundCount, Seed
 from gtpd.plugins import anchored
 from gtpd.rounds.timing import Timing
 from gtpd.rules.registry import AnyRuleSettings
-from gtpd.rules.settings import DropoutSettings, PluginSettings, RuleSettings, ServerSettings
+from gtpd.rules.settings import (
+    NEEDS_GRADIENTS,
+    NO_LOCAL_STEPS,
+    DropoutSettings,
+    PluginSettings,
+    RuleSettings,
+    ServerSettings,
+)
 from gtpd.tasks.settings import Sources
 from gtpd.tasks.training import TrainingSettings
 from gtpd_orchestrator.attacks import ATTACKS
@@ -43,6 +50,7 @@ class RunFile(Section):
         attackers = sum(group.size for group in self.byzantine)
         if attackers >= size:
             raise BadKeyError("byzantine", f"{attackers} attackers among {size} agents leave none honest")
+        self._check_training()
         if self.simulation.p_h is not None and not isinstance(self.rule, DropoutSettings):
             raise BadKeyError(
                 "simulation.p_h", 'needs rule.name = "gt-pd" or "gt-pd-l"; remove it or use one'
@@ -52,6 +60,15 @@ class RunFile(Section):
                 "simulation.frame_loss", "a server hears every agent; remove it or use another rule"
             )
         return self
+
+    def _check_training(self) -> None:
+        rule = self.rule
+        if self.training.takes_steps() and rule.name in NO_LOCAL_STEPS:
+            raise BadKeyError("rule.name", f"{rule.name} {NEEDS_GRADIENTS}")
+        if self.training.optimizer and rule.step_size != type(rule).model_fields["step_size"].default:
+            raise BadKeyError(
+                "rule.step_size", "is not used with training.optimizer; set training.learning_rate instead"
+            )
 
     def sources(self, agent: int, device: str = "cpu") -> Sources:
         """What that agent's own command line would say. `{agent}` is its name, or else its index."""

@@ -8,6 +8,7 @@ from gtpd.loading import LoadedTask
 from gtpd.plan import Plan
 from gtpd.state.folder import StateFolder
 from gtpd.training.layout import ModelLayout, describe_tensors, trainable_size
+from gtpd.training.local_update import STEPS_DIFFER, takes_steps
 from gtpd.v1.gossip_pb2 import Hello
 
 PROTOCOL = 1
@@ -27,6 +28,7 @@ class Handshake:
             layout=bytes.fromhex(layout.shapes),
             initial_values=bytes.fromhex(layout.values),
             data=bytes.fromhex(layout.data),
+            takes_steps=takes_steps(plan, site.task),
         )
 
     @property
@@ -38,6 +40,8 @@ class Handshake:
         """In our own words, never theirs."""
         if (theirs.protocol, theirs.run, theirs.rule) != (PROTOCOL, self.hello.run, self.hello.rule):
             return "the protocol, the run or the rule differs; use the same gtpd, and this run's invitations"
+        if theirs.takes_steps != self.hello.takes_steps:
+            return STEPS_DIFFER
         layout = ModelLayout(
             data=theirs.data.hex(), shapes=theirs.layout.hex(), values=theirs.initial_values.hex()
         )

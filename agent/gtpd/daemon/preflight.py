@@ -99,7 +99,9 @@ def _rehearse(plan: Plan, options: AgentOptions) -> Iterator[tuple[str, str]]:
     # Only now, so that what is wrong above does not wait for torch.
     from gtpd.daemon.handshake import Handshake
     from gtpd.loading import load_task
+    from gtpd.rules.rule import Step
     from gtpd.training.flat_model import FlatModel
+    from gtpd.training.local_update import LocalTraining
 
     rule, site = make_rule(plan.rule, options.rule), load_task(plan, options.sources)
     flat_model, handshake = FlatModel(site.task, device=site.device), Handshake(plan, site)
@@ -110,10 +112,18 @@ def _rehearse(plan: Plan, options: AgentOptions) -> Iterator[tuple[str, str]]:
     yield "fingerprint", f"{handshake.fingerprint}; every site must see the same"
     if site.rows:
         yield "rows", site.rows
+    training = LocalTraining(plan, flat_model)
+    what, batches, fix = "gradient", "batch", "look for NaN or huge values in the data"
+    if training.takes_steps:
+        rule.use_local_steps(training.local_steps)
+        what, batches, fix = "update", "round", f"lower the learning rate, or {fix}"
+    yield "a round", str(training)
     began = time.monotonic()
-    loss, gradient = flat_model.gradient(initial)
-    if not gradient.isfinite().all():
-        raise InputError("the first gradient is not finite; look for NaN or huge values in the data")
-    yield "data", f"the first batch has loss {loss:.4g}, and took {time.monotonic() - began:.2g} s"
+    loss, update = training.update(initial, Step(1, plan.rule.step_size))
+    if not update.isfinite().all():
+        raise InputError(f"the first {what} is not finite; {fix}")
+    yield "data", f"the first {batches} has loss {loss:.4g}, and took {time.monotonic() - began:.2g} s"
+    # Also tries whether a checkpoint can hold the optimiser's state.
+    training.state()
     if metrics := flat_model.evaluate(initial):
         yield "untrained", ", ".join(f"{name} {value:.4g}" for name, value in metrics.items())

@@ -1,5 +1,5 @@
-"""The baselines. Each takes a momentum step, publishes it, and mixes it with its neighbours'. An absent
-neighbour is replaced by the agent's own vector."""
+"""The baselines. Each takes a momentum step or its local steps, publishes the result, and mixes it with its
+neighbours'. An absent neighbour is replaced by the agent's own vector."""
 
 from abc import abstractmethod
 from collections import defaultdict
@@ -24,6 +24,8 @@ class Baseline(Rule):
         return {"decision": decision, "momentum": torch.zeros_like(decision)}
 
     def absorb(self, state: State, gradient: Tensor, step: Step) -> State:
+        if self.local_steps:
+            return state | {"decision": state["decision"] - gradient}
         momentum = update_momentum(state["momentum"], gradient, self.settings.momentum, step)
         return {"decision": state["decision"].sub(momentum, alpha=step.size), "momentum": momentum}
 

@@ -101,7 +101,11 @@ class Rule(ABC):
     # Whether an agent that has missed many rounds is drawn towards its neighbours' models.
     rejoins: ClassVar[bool] = True
     # If false, `publish` may be called before `absorb`, so that the frame travels during the gradient.
-    frame_needs_gradient: ClassVar[bool] = True
+    frame_needs_gradient: bool = True
+    # A plug-in sets this if `absorb` may be given, for a gradient, the change that local steps made.
+    accepts_local_steps: ClassVar[bool] = False
+    # How many of those an agent takes in a round; 0 where it computes one gradient.
+    local_steps: int = 0
     # Keys of the state that checkpoints leave out; after a restart they are as `start` made them. Nothing
     # else reads them, so `combine` may change them in place.
     transient: ClassVar[tuple[str, ...]] = ()
@@ -110,6 +114,16 @@ class Rule(ABC):
 
     def __init__(self, settings: RuleSettings) -> None:
         self.settings = settings
+
+    def use_local_steps(self, local_steps: int) -> None:
+        """Before `start`. From now on a gradient is the model less where that many local steps led."""
+        self.settings.check_local_steps()
+        if isinstance(self.settings, PluginSettings) and not self.accepts_local_steps:
+            raise InputError(
+                f"the plug-in rule {type(self).__name__} takes no optimiser or local steps; remove those, or "
+                "set accepts_local_steps = True in its class if absorb can take their change for a gradient"
+            )
+        self.local_steps = local_steps
 
     @abstractmethod
     def start(self, decision: Tensor, edges: Edges) -> State:
@@ -134,6 +148,11 @@ class Rule(ABC):
     @abstractmethod
     def combine(self, state: State, inbox: Inbox, edges: Edges, step: Step) -> tuple[State, Verdict]:
         """Ends the round."""
+
+
+def make_step(settings: RuleSettings, round: int, rounds: int, local_steps: int, skipped: int = 0) -> Step:
+    """The change that local steps made already has their learning rate and its schedule in it."""
+    return Step(round, 1.0 if local_steps else settings.step_size_at(round, rounds), skipped)
 
 
 def update_momentum(momentum: Tensor, gradient: Tensor, retention: float, step: Step) -> Tensor:

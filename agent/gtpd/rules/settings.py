@@ -19,6 +19,10 @@ NEVER_COMPRESSED = {
     **dict.fromkeys(("gt", "gt-pd", "gt-pd-l"), "needs exact frames, so that an edge's two flows cancel"),
     "server": "sends no frames",
 }
+NO_LOCAL_STEPS = ("gt", "gt-pd", "gt-pd-l")
+NEEDS_GRADIENTS = (
+    "tracks one gradient a round, and takes no optimiser or local steps; remove those, or use another rule"
+)
 _ORACLE = 'rule.faulty: "oracle" works only in the simulator; give a number, or remove the key'
 
 
@@ -55,6 +59,10 @@ class RuleSettings(Section):
 
     def check_without_simulator(self) -> None:
         """Raises InputError if real agents cannot run the rule."""
+
+    def check_local_steps(self) -> None:
+        if self.name in NO_LOCAL_STEPS:
+            raise InputError(f"rule.name: {self.name} {NEEDS_GRADIENTS}")
 
 
 class DropoutSettings(RuleSettings):

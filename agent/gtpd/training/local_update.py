@@ -22,12 +22,18 @@ def takes_steps(plan: Plan, task: Task) -> bool:
     return plan.training.takes_steps(own_optimizer=task.optimizer is not None)
 
 
+def local_steps_of(plan: Plan, task: Task) -> int:
+    """As a rule counts them: 0 where a round is one gradient."""
+    own_optimizer = task.optimizer is not None
+    return plan.training.batches_per_round(own_optimizer=own_optimizer) if takes_steps(plan, task) else 0
+
+
 class LocalTraining:
     def __init__(self, plan: Plan, model: FlatModel) -> None:
         task = model.task
         self._model = model
         self.takes_steps = takes_steps(plan, task)
-        self.local_steps = plan.training.batches_per_round(own_optimizer=task.optimizer is not None)
+        self.local_steps = local_steps_of(plan, task) or 1
         # How many rows the agent trains on, where that is known.
         self.rows = task.rows
         self._clip_norm = task.clip_norm or plan.training.clip_norm

@@ -44,6 +44,8 @@ class LocalOptimizer:
         if make_optimizer:
             self._optimizer = _task_optimizer(make_optimizer, parameters)
             _substitute(self._optimizer, self._copies)
+            if plan.training.optimizer:
+                log.warning("the task's optimizer takes the place of training.optimizer and its settings")
         else:
             self._optimizer = _planned_optimizer(plan, self.masters)
         closure = inspect.signature(self._optimizer.step).parameters.get("closure")

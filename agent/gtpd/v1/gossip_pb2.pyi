@@ -16,20 +16,22 @@ class Packet(_message.Message):
     def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., header: _Optional[_Union[Header, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol", "run", "rule", "layout", "initial_values", "data")
+    __slots__ = ("protocol", "run", "rule", "layout", "initial_values", "data", "takes_steps")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     RULE_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
     INITIAL_VALUES_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    TAKES_STEPS_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     run: str
     rule: str
     layout: bytes
     initial_values: bytes
     data: bytes
-    def __init__(self, protocol: _Optional[int] = ..., run: _Optional[str] = ..., rule: _Optional[str] = ..., layout: _Optional[bytes] = ..., initial_values: _Optional[bytes] = ..., data: _Optional[bytes] = ...) -> None: ...
+    takes_steps: bool
+    def __init__(self, protocol: _Optional[int] = ..., run: _Optional[str] = ..., rule: _Optional[str] = ..., layout: _Optional[bytes] = ..., initial_values: _Optional[bytes] = ..., data: _Optional[bytes] = ..., takes_steps: _Optional[bool] = ...) -> None: ...
 
 class Header(_message.Message):
     __slots__ = ("round", "tag", "done", "base")

@@ -78,13 +78,15 @@ def simulate(
 
     simulation: GossipSimulation | ServerSimulation
     if isinstance(run.rule, ServerSettings):
-        simulation = ServerSimulation(run.rule, wiring, coalition, tasks.initial, local_update)
+        local_steps = tasks.local_steps if tasks.takes_steps else 0
+        simulation = ServerSimulation(run.rule, wiring, coalition, tasks.initial, local_update, local_steps)
     else:
         for degree in set(map(len, wiring.neighbours)):
             run.rule.check(degree)
-        simulation = GossipSimulation(
-            make_rule(*run.planned_rule()), wiring, coalition, tasks.initial, local_update, keys or {}
-        )
+        rule = make_rule(*run.planned_rule())
+        if tasks.takes_steps:
+            rule.use_local_steps(tasks.local_steps)
+        simulation = GossipSimulation(rule, wiring, coalition, tasks.initial, local_update, keys or {})
 
     histories: dict[int, list[Record]] = {agent: [] for agent in honest}
     recorded, diverged = 0, None

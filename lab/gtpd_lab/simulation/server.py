@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gtpd.codecs.dense import measurable
 from gtpd.replica import LocalUpdate
-from gtpd.rules.rule import Step, Verdict
+from gtpd.rules.rule import Verdict, make_step
 from gtpd.rules.server import Server
 from gtpd.rules.settings import ServerSettings
 from gtpd.state.history import Pace, Record
@@ -25,7 +25,9 @@ class ServerSimulation:
         coalition: Coalition,
         initial: Tensor,
         local_update: LocalUpdate,
+        local_steps: int = 0,
     ) -> None:
+        self._local_steps = local_steps
         self._local_update, self._round, self._rounds = local_update, 0, wiring.federation.run.rounds
         federation, rows = wiring.federation, len(wiring.plans)
         honest = federation.honest
@@ -47,9 +49,11 @@ class ServerSimulation:
 
     def advance(self) -> None:
         self._round += 1
-        step = Step(self._round, self._server.settings.step_size_at(self._round, self._rounds))
+        step = make_step(self._server.settings, self._round, self._rounds, self._local_steps)
         losses, gradients = self._local_update(self.decisions, step)
-        self._momentum = self._server.absorb(self._momentum, gradients, step)
+        self._momentum = (
+            gradients if self._local_steps else self._server.absorb(self._momentum, gradients, step)
+        )
         layers = self._coalition.layers(self._momentum.unsqueeze(1), ("tracker",), step)
         vectors = torch.cat([layers[layer][row] for layer, row in self._senders])
         # One value is enough for the server to leave a row out.
