@@ -2,6 +2,8 @@
 
 import random
 
+import pytest
+
 from gtpd.net.tls import ORCHESTRATOR_NAME, agent_name, load_key, new_key
 from gtpd.signing import MAX_SIGNATURE_BYTES, Keyring, Verifier, statement
 from gtpd.v1.agreement_pb2 import Signature
@@ -31,7 +33,8 @@ def test_a_signature_outlives_its_certificate():
 
 
 def test_another_run_authority_or_name_is_refused():
-    assert VERIFIER.verify(SAID, (renumbered := keyring(2).sign(SAID)))
+    renumbered = keyring(2).sign(SAID)
+    assert VERIFIER.verify(SAID, renumbered)
     renumbered.agent = 1
     assert not VERIFIER.verify(SAID, renumbered)
     for other in (
@@ -43,6 +46,7 @@ def test_another_run_authority_or_name_is_refused():
         assert not VERIFIER.verify(SAID, other.sign(SAID))
 
 
+@pytest.mark.filterwarnings("ignore:Parsed a serial number")
 def test_a_damaged_signature_is_refused_and_never_raises():
     good, chance = keyring(2).sign(SAID), random.Random(0)
     assert not VERIFIER.verify(SAID, Signature())

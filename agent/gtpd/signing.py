@@ -13,6 +13,8 @@ from gtpd.v1.agreement_pb2 import Signature
 
 # The same key signs TLS handshakes, which begin with up to 32 bytes that the peer chose. This is longer.
 DOMAIN = "gtpd: a statement that an agent signed, in format 1"
+# Statements name large things by their SHA-256.
+DIGEST_BYTES = 32
 # Of a whole Signature message. Ours take about 550 bytes.
 MAX_SIGNATURE_BYTES = 1024
 # Room for every member of the largest complete graph, and for a new key of each.
@@ -56,9 +58,12 @@ class Verifier:
     """It does not look at expiry dates, since a model must verify for years."""
 
     def __init__(self, run: str, authority: bytes) -> None:
-        """`authority` is a certificate in PEM."""
+        """Raises ValueError unless `authority` is a certificate in PEM."""
         self._context = statement(DOMAIN, run.encode())
-        self._authority = x509.load_pem_x509_certificate(authority)
+        try:
+            self._authority = x509.load_pem_x509_certificate(authority)
+        except x509.InvalidVersion:
+            raise ValueError("not a certificate") from None
         # A refusal raises and so is not cached: rubbish cannot push the members out.
         self._key = lru_cache(CACHED_CERTIFICATES)(self._certified_key)
 

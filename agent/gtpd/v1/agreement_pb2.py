@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17gtpd/v1/agreement.proto\x12\x07gtpd.v1\">\n\tSignature\x12\r\n\x05\x61gent\x18\x01 \x01(\r\x12\x13\n\x0b\x63\x65rtificate\x18\x02 \x01(\x0c\x12\r\n\x05value\x18\x03 \x01(\x0c\"\"\n\x10\x41greementMessage\x12\x0e\n\x06rounds\x18\x01 \x01(\rb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17gtpd/v1/agreement.proto\x12\x07gtpd.v1\">\n\tSignature\x12\r\n\x05\x61gent\x18\x01 \x01(\r\x12\x13\n\x0b\x63\x65rtificate\x18\x02 \x01(\x0c\x12\r\n\x05value\x18\x03 \x01(\x0c\"\xb8\x02\n\x10\x41greementMessage\x12\x0e\n\x06rounds\x18\x01 \x01(\r\x12)\n\ncandidates\x18\x02 \x01(\x0b\x32\x13.gtpd.v1.CandidatesH\x00\x12%\n\x08measured\x18\x03 \x01(\x0b\x32\x11.gtpd.v1.MeasuredH\x00\x12\x1f\n\x05start\x18\x04 \x01(\x0b\x32\x0e.gtpd.v1.StartH\x00\x12\x1f\n\x05\x63hain\x18\x05 \x01(\x0b\x32\x0e.gtpd.v1.ChainH\x00\x12(\n\x07request\x18\x06 \x01(\x0b\x32\x15.gtpd.v1.ModelRequestH\x00\x12\x1f\n\x05model\x18\x07 \x01(\x0b\x32\x0e.gtpd.v1.ModelH\x00\x12-\n\x0c\x65ndorsements\x18\x08 \x01(\x0b\x32\x15.gtpd.v1.EndorsementsH\x00\x42\x06\n\x04\x62ody\"B\n\tCandidate\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x0c\x12%\n\tsignature\x18\x02 \x01(\x0b\x32\x12.gtpd.v1.Signature\"4\n\nCandidates\x12&\n\ncandidates\x18\x01 \x03(\x0b\x32\x12.gtpd.v1.Candidate\"\n\n\x08Measured\"/\n\x05Start\x12&\n\nsignatures\x18\x01 \x03(\x0b\x32\x12.gtpd.v1.Signature\">\n\x05\x43hain\x12\r\n\x05value\x18\x01 \x01(\x0c\x12&\n\nsignatures\x18\x02 \x03(\x0b\x32\x12.gtpd.v1.Signature\"T\n\x08Proposal\x12\"\n\x06strong\x18\x01 \x03(\x0b\x32\x12.gtpd.v1.Candidate\x12$\n\tdistances\x18\x02 \x03(\x0b\x32\x11.gtpd.v1.Distance\",\n\x08\x44istance\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x0c\x12\x10\n\x08\x64istance\x18\x02 \x01(\x01\"\x1e\n\x0cModelRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x0c\"\'\n\x05Model\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x0c\x12\x0e\n\x06values\x18\x02 \x01(\x0c\"\x93\x01\n\x0b\x45ndorsement\x12\x11\n\tcandidate\x18\x01 \x01(\x0c\x12\x10\n\x08manifest\x18\x02 \x01(\x0c\x12\x12\n\nparameters\x18\x03 \x01(\x0c\x12$\n\x05tally\x18\x04 \x03(\x0b\x32\x15.gtpd.v1.Contribution\x12%\n\tsignature\x18\x05 \x01(\x0b\x32\x12.gtpd.v1.Signature\"I\n\x0c\x43ontribution\x12\x0e\n\x06rounds\x18\x01 \x01(\r\x12\r\n\x05share\x18\x02 \x01(\x01\x12\x11\n\x04rows\x18\x03 \x01(\x04H\x00\x88\x01\x01\x42\x07\n\x05_rows\":\n\x0c\x45ndorsements\x12*\n\x0c\x65ndorsements\x18\x01 \x03(\x0b\x32\x14.gtpd.v1.Endorsementb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,6 +33,30 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SIGNATURE']._serialized_start=36
   _globals['_SIGNATURE']._serialized_end=98
-  _globals['_AGREEMENTMESSAGE']._serialized_start=100
-  _globals['_AGREEMENTMESSAGE']._serialized_end=134
+  _globals['_AGREEMENTMESSAGE']._serialized_start=101
+  _globals['_AGREEMENTMESSAGE']._serialized_end=413
+  _globals['_CANDIDATE']._serialized_start=415
+  _globals['_CANDIDATE']._serialized_end=481
+  _globals['_CANDIDATES']._serialized_start=483
+  _globals['_CANDIDATES']._serialized_end=535
+  _globals['_MEASURED']._serialized_start=537
+  _globals['_MEASURED']._serialized_end=547
+  _globals['_START']._serialized_start=549
+  _globals['_START']._serialized_end=596
+  _globals['_CHAIN']._serialized_start=598
+  _globals['_CHAIN']._serialized_end=660
+  _globals['_PROPOSAL']._serialized_start=662
+  _globals['_PROPOSAL']._serialized_end=746
+  _globals['_DISTANCE']._serialized_start=748
+  _globals['_DISTANCE']._serialized_end=792
+  _globals['_MODELREQUEST']._serialized_start=794
+  _globals['_MODELREQUEST']._serialized_end=824
+  _globals['_MODEL']._serialized_start=826
+  _globals['_MODEL']._serialized_end=865
+  _globals['_ENDORSEMENT']._serialized_start=868
+  _globals['_ENDORSEMENT']._serialized_end=1015
+  _globals['_CONTRIBUTION']._serialized_start=1017
+  _globals['_CONTRIBUTION']._serialized_end=1090
+  _globals['_ENDORSEMENTS']._serialized_start=1092
+  _globals['_ENDORSEMENTS']._serialized_end=1150
 # @@protoc_insertion_point(module_scope)
