@@ -16,6 +16,7 @@ from gtpd.cli.agent import agent
 from gtpd.cli.causal import causal
 from gtpd.cli.status import status
 from gtpd.cli.tabular import predict, schema
+from gtpd.cli.verify import verify
 from gtpd.errors import GtpdError
 
 
@@ -50,6 +51,7 @@ def main() -> None:
     app.command()(status)
     app.command()(schema)
     app.command()(predict)
+    app.command()(verify)
     app.add_typer(causal, name="causal")
     for entry in entry_points(group="gtpd.commands"):
         # An image for honest agents leaves the other packages out.

@@ -38,5 +38,17 @@ class StateFolder:
         return self.path / "checkpoints"
 
     @property
+    def proofs(self) -> Path:
+        return self.path / "proofs"
+
+    @property
+    def own_model(self) -> Path:
+        return self.path / "own-model"
+
+    @property
     def model(self) -> Path:
         return self.path / "model"
+
+    def endorsement(self, rounds: int) -> Path:
+        """Our promise to sign no other model for a run of this length."""
+        return self.path / f"endorsement-{rounds}.json"

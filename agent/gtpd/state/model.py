@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import BaseModel
 
 from gtpd.config import save_document
+from gtpd.files import writing
 from gtpd.schema import Columns
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-WEIGHTS, CARD = "model.safetensors", "model.json"
+WEIGHTS, CARD, CERTIFICATE = "model.safetensors", "model.json", "certificate.json"
 
 
 class ModelCard(BaseModel):
@@ -35,5 +36,8 @@ def save_model(folder: Path, weights: dict[str, "Tensor"], card: ModelCard) -> N
     # Here, so that reading a card needs no torch.
     from gtpd.state.checkpoints import save_tensors
 
+    # Any certificate there is an earlier model's.
+    with writing(folder / CERTIFICATE):
+        (folder / CERTIFICATE).unlink(missing_ok=True)
     save_tensors(folder / WEIGHTS, weights)
     save_document(folder / CARD, card)
