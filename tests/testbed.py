@@ -25,7 +25,7 @@ from gtpd_orchestrator.runfile import parse_run
 
 # Forked from a server that has imported torch once and never starts gRPC.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["gtpd.daemon.agent", "sklearn.datasets", "tests.faults", "tests.testbed"])
+PROCESSES.set_forkserver_preload(["gtpd.daemon.consensus_agent", "sklearn.datasets", "tests.faults", "tests.testbed"])
 PATIENCE = 90
 
 

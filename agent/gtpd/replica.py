@@ -50,7 +50,9 @@ class Replica:
 
     def learn(self) -> None:
         """The round's local update, unless it is made. A driver may call it while the frames travel."""
-        if self._learnt_in != self.step.round:
+        # The frame after the last round only says goodbye, and a scheduler may refuse a step beyond its end.
+        over = self.rule.local_steps and self.step.round > self._rounds
+        if self._learnt_in != self.step.round and not over:
             self._learnt_in = self.step.round
             self.losses, gradients = self._local_update(self.rule.probe(self.state), self.step)
             self._check("gradient", gradients)
@@ -153,11 +155,15 @@ class AgentReplica(Replica):
 
     def _check(self, what: str, values: Tensor) -> None:
         if not measurable(values).all():
-            rate = "the learning rate" if self.rule.local_steps else "rule.step_size"
-            raise RunError(
-                f"{self._name} diverged: its {what} in round {self.step.round} is not finite, or above "
-                f"{MAX_FRAME_NORM:.0e}; lower {rate}, or check its data (its checkpoint is kept)"
-            )
+            raise RunError(diverged(self._name, what, self.step.round, bool(self.rule.local_steps)))
+
+
+def diverged(name: str, what: str, round: int, takes_steps: bool) -> str:
+    rate = "the learning rate" if takes_steps else "rule.step_size"
+    return (
+        f"{name} diverged: its {what} in round {round} is not finite, or above {MAX_FRAME_NORM:.0e}; "
+        f"lower {rate}, or check its data (its checkpoint is kept)"
+    )
 
 
 def _tensor(rows: Sequence[Sequence[float]]) -> Tensor:

@@ -60,7 +60,7 @@ class Attacker(ABC):
     def __init__(self, enrolled: EnrolledAgent, victims: list[int], site: LoadedTask) -> None:
         self._enrolled = enrolled
         self._rule = make_rule(enrolled.plan.rule, enrolled.options.rule)
-        self.status = first_status(enrolled, self._rule, round=0)
+        self.status = first_status(enrolled, self._rule.channels, round=0)
         # The handshake asks for the model's layout and initial values.
         self.exchange = FrameExchange(
             enrolled, self._rule, Handshake(enrolled.plan, site), self.status, victims

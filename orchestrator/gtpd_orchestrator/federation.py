@@ -10,7 +10,7 @@ import networkx as nx
 
 from gtpd.errors import InputError
 from gtpd.plan import Neighbour, Plan
-from gtpd.rules.settings import RuleSettings
+from gtpd.rules.settings import DEFAULT_RULE, RuleSettings
 from gtpd_orchestrator.runfile import RunFile
 from gtpd_orchestrator.sections import Byzantine
 from gtpd_orchestrator.topology import (
@@ -104,6 +104,11 @@ def lay_out(run: RunFile) -> Federation:
     deadline = time.monotonic() + SEARCH_SECONDS
     for graph in candidate_graphs(run.network, random):
         placed = place(graph, set(named), len(wanted), random) if wanted else []
+        if run.rule.is_consensus and any(len(graph[agent]) < len(graph) - 1 for agent in graph):
+            raise InputError(
+                f"rule.name: {run.rule.name} needs every agent to hear every other; use the complete "
+                f"topology, or {DEFAULT_RULE}"
+            )
         if placed is not None:
             return Federation(run, graph, named | dict(zip(placed, wanted, strict=True)))
         if time.monotonic() > deadline:

@@ -47,9 +47,11 @@ def load_or_create(run: RunFile, source: str | Path, state: Path) -> RunManifest
 
 
 def _load_or_create(run: RunFile, state: Path) -> RunManifest:
+    if manifest := read_manifest(state):
+        run = run.resuming(manifest.run)
     # A plug-in rule is known by its file's hash, so that an edit is a change and a move is not.
     rule = run.planned_rule()[0].model_dump(mode="json")
-    if (manifest := read_manifest(state)) is None:
+    if manifest is None:
         federation = lay_out(run)
         for degree in {len(federation.graph[agent]) for agent in federation.honest}:
             run.rule.check(degree)

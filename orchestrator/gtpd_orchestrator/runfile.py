@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
 
-from gtpd.config import BadKeyError, Section, fold_key, read_toml, validate
+from gtpd.config import BadKeyError, Section, fold_key, fold_keys, read_toml, validate
 from gtpd.errors import InputError, naming
 from gtpd.plan import RoundCount, Seed
 from gtpd.plugins import anchored
 from gtpd.rounds.timing import Timing
 from gtpd.rules.registry import AnyRuleSettings
 from gtpd.rules.settings import (
+    CONSENSUS_RULE,
+    DEFAULT_RULE,
     NEEDS_GRADIENTS,
     NO_LOCAL_STEPS,
     DropoutSettings,
@@ -39,6 +41,29 @@ class RunFile(Section):
     timing: Timing = Field(default_factory=Timing)
     byzantine: list[Byzantine] = Field(default_factory=list)
     simulation: Simulation = Field(default_factory=Simulation)
+
+    _names_rule: bool = PrivateAttr(True)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _with_default_rule(cls, table: object, validated: ModelWrapValidatorHandler[Self]) -> Self:
+        if not isinstance(table, dict):
+            return validated(table)
+        folded = fold_keys(table)
+        rule = folded.get("rule", {})
+        if not isinstance(rule, dict) or {"name", "sha256"} & set(map(fold_key, rule)):
+            return validated(table)
+        run = validated({"network": folded.get("network", {})})
+        name = CONSENSUS_RULE if run.network.is_complete else DEFAULT_RULE
+        run = validated(folded | {"rule": rule | {"name": name}})
+        run._names_rule = False
+        return run
+
+    def resuming(self, earlier: "RunFile") -> Self:
+        """A run that names no rule goes on under the default that it was started with."""
+        if self._names_rule or earlier.rule.name not in (CONSENSUS_RULE, DEFAULT_RULE):
+            return self
+        return self.model_copy(update={"rule": self.rule.model_copy(update={"name": earlier.rule.name})})
 
     @model_validator(mode="after")
     def _check(self) -> Self:

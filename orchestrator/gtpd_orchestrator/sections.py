@@ -43,6 +43,13 @@ class Network(Section):
     def shape(self) -> str:
         return "edges" if self.edges else self.topology or ("random-regular" if self.degree else "complete")
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether it asks for every edge that there can be."""
+        pairs = {frozenset(edge) for edge in self.edges or ()}
+        regular = self.shape == "random-regular" and self.degree == self.size - 1
+        return self.shape == "complete" or regular or len(pairs) == self.size * (self.size - 1) // 2
+
     def name(self, index: int) -> str:
         return self.names[index] if self.names else f"agent-{index}"
 

@@ -114,9 +114,10 @@ def run_agent(options: "AgentOptions") -> None:
     async def main() -> None:
         async with joined(options) as enrolled:
             # Only now, so that a wrong invitation or port is reported before the wait for torch.
-            from gtpd.daemon.agent import take_part
+            from gtpd.daemon.agent import GossipAgent, take_part
+            from gtpd.daemon.consensus_agent import ConsensusAgent
 
-            await take_part(enrolled)
+            await take_part((ConsensusAgent if enrolled.plan.rule.is_consensus else GossipAgent)(enrolled))
 
     run_daemon(options.state, StateFolder(options.state).log, main, quiet=options.quiet)
 

@@ -92,6 +92,7 @@ Reason = Literal[
     "future",
     "flood",
     "handshake",
+    "signature",
 ]
 
 

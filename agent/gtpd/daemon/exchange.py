@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from gtpd.codecs.dense import FLOAT, Announced, Assembler, Encoder, Outgoing, Payload, Reason
+from gtpd.codecs.dense import FLOAT, Announced, Assembler, Encoder, Outgoing, Payload
 from gtpd.daemon.handshake import Handshake
 from gtpd.daemon.startup import EnrolledAgent
 from gtpd.errors import InputError, RunError
@@ -60,6 +60,10 @@ class Exchange(ABC):
         self.locate = self._mesh.locate
         status.refused = self._mesh.refusals.counts
 
+    @property
+    def bytes_sent(self) -> int:
+        return self._mesh.bytes_sent
+
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
         async with self._mesh.open(self._enrolled.identity.listen):
@@ -74,9 +78,9 @@ class Exchange(ABC):
         yield
         seconds[activity] = seconds.get(activity, 0.0) + time.monotonic() - began
 
-    async def linger(self) -> None:
-        """Serves the neighbours until they are done too, or a deadline has passed."""
-        until = time.monotonic() + self._plan.timing.round_deadline
+    async def linger(self, seconds: float | None = None) -> None:
+        """Serves the neighbours until they are done too, for a deadline at most, or for `seconds`."""
+        until = time.monotonic() + (seconds or self._plan.timing.round_deadline)
         while not self._neighbours_done() and time.monotonic() < until:
             await self._next_event(until)
 
@@ -123,7 +127,7 @@ class Exchange(ABC):
     @abstractmethod
     def _neighbours_done(self) -> bool: ...
 
-    def _count_rejected(self, neighbour: int, reason: Reason) -> None:
+    def _count_rejected(self, neighbour: int, reason: str) -> None:
         log.warning("frame rejected", extra={"neighbour": neighbour, "reason": reason})
         counts = self._views[neighbour].rejected
         counts[reason] = counts.get(reason, 0) + 1

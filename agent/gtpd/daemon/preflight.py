@@ -21,7 +21,8 @@ from gtpd.net.server import HEALTH
 from gtpd.net.tls import Credentials, agent_name
 from gtpd.plan import Neighbour, Plan
 from gtpd.roster import tolerated
-from gtpd.rules.registry import make_rule
+from gtpd.rounds.quorums import Quorums
+from gtpd.rules.registry import make_rule, refuse_plugin
 from gtpd.state.folder import StateFolder
 from gtpd.state.identity import Identity
 
@@ -59,7 +60,7 @@ async def check_agent(options: AgentOptions) -> None:
     findings = await asyncio.gather(*(_reach(neighbour, credentials) for neighbour in neighbours))
     for neighbour, finding in zip(neighbours, findings, strict=True):
         _say("neighbour", f"{neighbour.name} {finding}")
-    _say("tolerates", _tolerance(len(neighbours)))
+    _say("tolerates", _tolerance(len(neighbours), plan))
     for topic, finding in _rehearse(plan, options):
         _say(topic, finding)
     print("Nothing stops this agent from starting.")
@@ -69,7 +70,10 @@ def _say(topic: str, finding: str) -> None:
     print(f"{topic:12} {finding}", flush=True)
 
 
-def _tolerance(neighbours: int) -> str:
+def _tolerance(neighbours: int, plan: Plan) -> str:
+    if plan.rule.is_consensus:
+        liars = Quorums(plan.agents).liars
+        return f"{liars} of the {plan.agents} members lying, absent or denied, counted together"
     if liars := tolerated(neighbours):
         return f"{liars} of its {neighbours} neighbours lying or absent, counted together"
     return f"NO attacker: it takes 3 neighbours to outvote one, and it has {neighbours}"
@@ -97,25 +101,33 @@ async def _reach(neighbour: Neighbour, credentials: Credentials | None) -> str:
 
 def _rehearse(plan: Plan, options: AgentOptions) -> Iterator[tuple[str, str]]:
     # Only now, so that what is wrong above does not wait for torch.
+    from gtpd.codecs.updates import update_codec
     from gtpd.daemon.handshake import Handshake
     from gtpd.loading import load_task
     from gtpd.rules.rule import Step
     from gtpd.training.flat_model import FlatModel
     from gtpd.training.local_update import LocalTraining
 
-    rule, site = make_rule(plan.rule, options.rule), load_task(plan, options.sources)
+    if plan.rule.is_consensus:
+        refuse_plugin(plan.rule, options.rule)
+    rule = None if plan.rule.is_consensus else make_rule(plan.rule, options.rule)
+    site = load_task(plan, options.sources)
     flat_model, handshake = FlatModel(site.task, device=site.device), Handshake(plan, site)
     handshake.check(StateFolder(options.state))
     initial = flat_model.decision()
-    frame = len(rule.channels) * initial.nbytes / MEGABYTE
-    yield "model", f"{handshake.size:,} trainable parameters; a whole frame is {frame:.3g} MB"
+    if rule:
+        message, size = "a whole frame is", len(rule.channels) * initial.nbytes
+    else:
+        message, size = "an update is at most", update_codec(handshake.size, plan.rule.compression).max_bytes
+    yield "model", f"{handshake.size:,} trainable parameters; {message} {size / MEGABYTE:.3g} MB"
     yield "fingerprint", f"{handshake.fingerprint}; every site must see the same"
     if site.rows:
         yield "rows", site.rows
     training = LocalTraining(plan, flat_model)
     what, batches, fix = "gradient", "batch", "look for NaN or huge values in the data"
-    if training.takes_steps:
+    if rule and training.takes_steps:
         rule.use_local_steps(training.local_steps)
+    if training.takes_steps:
         what, batches, fix = "update", "round", f"lower the learning rate, or {fix}"
     yield "a round", str(training)
     began = time.monotonic()

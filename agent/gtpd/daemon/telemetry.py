@@ -3,20 +3,29 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 
+from torch import Tensor
+
 from gtpd.daemon.startup import EnrolledAgent
 from gtpd.errors import RunError, first_cause
-from gtpd.plan import Plan
-from gtpd.replica import AgentReplica
-from gtpd.rules.rule import Rule, Verdict
+from gtpd.rules.rule import Verdict
 from gtpd.state.folder import StateFolder
-from gtpd.state.history import Pace, Record, append_record, record_due, rewind_history
+from gtpd.state.history import Pace, Record, append_record, read_history, record_due, rewind_history
 from gtpd.state.records import CountSketch, RecordBuilder
 from gtpd.state.status import NeighbourStatus, Status, encode_status, finite, read_status, write_status
 from gtpd.training.flat_model import FlatModel
+from gtpd.training.local_update import takes_steps
+
+log = logging.getLogger(__name__)
+SMOOTHING = 0.1
+# For the metrics. A distance between two models is estimated to about a fifth.
+PROJECTIONS = 16
+
+
+STATUS_SECONDS = 0.25
 
 
 class Stopwatch:
@@ -35,6 +44,11 @@ class Stopwatch:
         if self._rounds == 0:
             self._began, self._cpu_began = time.monotonic(), time.process_time()
 
+    def restart(self) -> None:
+        """After an evaluation, where there may be only one round before the next."""
+        self._rounds = -1
+        self.round_ended()
+
     def read(self) -> Pace:
         """Call just after `round_ended`."""
         rounds, self._rounds = self._rounds, -1
@@ -42,50 +56,62 @@ class Stopwatch:
         return Pace(rounds=rounds, seconds=seconds, cpu_seconds=cpu_seconds) if rounds > 0 else Pace()
 
 
-log = logging.getLogger(__name__)
-SMOOTHING = 0.1
-# For the metrics. A distance between two models is estimated to about a fifth.
-PROJECTIONS = 16
-
-
 class Recorder:
+    """It starts after `status.round`."""
+
     def __init__(
-        self,
-        plan: Plan,
-        folder: StateFolder,
-        status: Status,
-        replica: AgentReplica,
-        flat_model: FlatModel,
+        self, enrolled: EnrolledAgent, status: Status, model: FlatModel, bytes_sent: Callable[[], int]
     ) -> None:
-        self._plan = plan
-        self._folder = folder
-        self._status = status
-        self._replica = replica
-        self._flat_model = flat_model
-        self._records = RecordBuilder([replica.neighbours], CountSketch(flat_model.size, plan.seed))
+        plan = enrolled.plan
+        self._rounds, self._history = plan.rounds, enrolled.folder.history
+        self._status, self._model, self._bytes_sent = status, model, bytes_sent
+        self._takes_steps = takes_steps(plan, model.task)
+        self._sketch = CountSketch(model.size, plan.seed)
+        self._records = RecordBuilder([[view.index for view in status.neighbours]], self._sketch)
         self._stopwatch = Stopwatch()
-        if records := rewind_history(folder.history, replica.committed.round):
+        self._sent_before = 0
+        if records := rewind_history(self._history, status.round):
+            self._sent_before = records[-1].bytes_sent or 0
             self._show(records[-1])
 
-    def round_ended(self, round: int, verdict: Verdict) -> None:
-        committed = self._replica.committed
-        self._records.add(verdict, self._replica.losses)
-        self._status.round, self._status.loss = committed.round, finite(self._replica.losses[0])
+    def round_ended(
+        self, round: int, following: int, verdict: Verdict, decision: Tensor, losses: Sequence[float]
+    ) -> None:
+        """`decision` is (1, d)."""
+        self._records.add(verdict, losses)
+        self._status.round, self._status.loss = following - 1, finite(losses[0])
         columns = (verdict.present, verdict.kept, verdict.trust, verdict.scores, verdict.clip)
         for view, *row in zip(self._status.neighbours, *(c.tolist()[0] for c in columns), strict=True):
             _update(view, *row)
         self._stopwatch.round_ended()
 
-        if record_due(round, committed.round + 1, self._plan.rounds):
-            decision, pace = committed.state["decision"], self._stopwatch.read()
+        if record_due(round, following, self._rounds, takes_steps=self._takes_steps):
+            pace = self._stopwatch.read()
             [record] = self._records.close(
-                committed.round, decision, verdict, [self._flat_model.evaluate(decision[0])], pace
+                following - 1, decision, verdict, [self._model.evaluate(decision[0])], pace
             )
-            append_record(self._folder.history, record)
-            self._show(record)
+            self._append(record)
+            if self._takes_steps:
+                self._stopwatch.restart()
             metrics = {name: value and float(f"{value:.4g}") for name, value in self._status.metrics.items()}
             distrusted = [view.index for view in self._status.neighbours if view.distrusted]
             log.info("progress", extra={"round": record.round, "metrics": metrics, "distrusted": distrusted})
+
+    def agreed(self, decision: Tensor, digest: str, *, changed: bool) -> None:
+        """Makes the last record that of the agreed model (d,), which may not be the one we ended with."""
+        last = [record for record in read_history(self._history) if record.round == self._rounds]
+        record = last[-1] if last else Record(round=self._rounds, rounds_run=0)
+        if changed or not last:
+            record.metrics, record.decision_sketch = self._model.evaluate(decision), self._sketch(decision)
+        record.model_digest = self._status.model_digest = digest
+        self._status.round = self._rounds
+        rewind_history(self._history, self._rounds - 1)
+        self._append(record)
+
+    def _append(self, record: Record) -> None:
+        record.bytes_sent = self._sent_before + self._bytes_sent()
+        append_record(self._history, record)
+        self._show(record)
 
     def _show(self, record: Record) -> None:
         self._status.loss = None if record.loss is None else finite(record.loss)
@@ -115,10 +141,7 @@ def _smooth(mean: float | None, value: float) -> float | None:
     return finite(value if mean is None else mean + SMOOTHING * (value - mean))
 
 
-STATUS_SECONDS = 0.25
-
-
-def first_status(enrolled: EnrolledAgent, rule: Rule, round: int) -> Status:
+def first_status(enrolled: EnrolledAgent, channels: Sequence[str], round: int) -> Status:
     plan = enrolled.plan
     neighbours = [NeighbourStatus(neighbour.index, neighbour.name) for neighbour in plan.neighbours]
     # An agent that has nothing left to learn keeps what it learnt of its neighbours.
@@ -131,7 +154,7 @@ def first_status(enrolled: EnrolledAgent, rule: Rule, round: int) -> Status:
         name=plan.name,
         rule=plan.rule.name,
         rounds=plan.rounds,
-        channels=list(rule.channels),
+        channels=list(channels),
         neighbours=neighbours,
         round=round,
         address=enrolled.identity.listen or "",

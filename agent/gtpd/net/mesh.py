@@ -113,6 +113,10 @@ class Mesh:
         if link := self._edges[neighbour].link:
             link.send(packets)
 
+    @property
+    def bytes_sent(self) -> int:
+        return sum(edge.traffic.sent for edge in self._edges.values())
+
     def locate(self, neighbour: int, address: str) -> None:
         self._edges[neighbour].address = address
 

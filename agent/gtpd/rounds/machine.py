@@ -51,6 +51,17 @@ class GiveUp:
     reason: str
 
 
+def stalled(
+    reason: str, timing: Timing, stragglers: StragglerPolicy, since: float, now: float, not_before: float
+) -> Wait | GiveUp:
+    """For an agent that lacks a quorum, and has heard nothing new `since`."""
+    patience = max(timing.give_up, 2 * GRACE_ROUNDS * stragglers.round_time.seconds)
+    pause, give_up = since + min(stragglers.longest, patience / 2), max(since + patience, not_before)
+    if now < pause:
+        return Wait(pause)
+    return GiveUp(reason) if now >= give_up else Wait(give_up, paused=reason)
+
+
 class Rounds:
     def __init__(
         self,
@@ -122,6 +133,7 @@ class Rounds:
         """Call once the round's frame is sent and its gradient is ready, and until it answers Close."""
         if self._ready_at is None:
             self._ready_at = now
+            self._stragglers.round_time.presume(now - self._stragglers.began)
         starting = self._starting_rounds > 0 and now < self._starting_until
         missing = self._missing()
         contributors = sum(mailbox.contributed >= self.round for mailbox in self._active.values())
@@ -155,16 +167,11 @@ class Rounds:
         # Neighbours who are behind, but speaking, will get here.
         heard = sorted((mailbox.heard_at for mailbox in self._active.values()), reverse=True)
         since = max([ready_at, *heard[needed - 1 : needed]])
-        give_up = max(since + self._timing.give_up, self._starting_until if starting else 0.0)
-        quiet = max(self._timing.round_deadline, GRACE_ROUNDS * self._stragglers.round_time.seconds)
-        pause = since + min(quiet, self._timing.give_up / 2)
-        if now < pause:
-            return Wait(pause)
         if hollow := [n for n, box in self._active.items() if box.contributed < self.round <= box.answered]:
             reason += f"; neighbours {hollow} send only echoes or unusable frames"
         if self._shorter_runs:
             reason += f"; neighbours {sorted(self._shorter_runs)} were given fewer rounds, and have finished"
-        return GiveUp(reason) if now >= give_up else Wait(give_up, paused=reason)
+        return stalled(reason, self._timing, self._stragglers, since, now, self._starting_until * starting)
 
     def _close(self, following: int, ready_at: float, now: float) -> Close:
         taken = {

@@ -18,7 +18,7 @@ Seconds = Annotated[float, Field(gt=0, le=1e8)]
 
 class Timing(Section):
     wait: Annotated[str, one_of(("adaptive", "strict"))] = "adaptive"
-    # The longest wait for a straggler, and for neighbours to finish.
+    # The longest wait for a straggler, unless rounds are long, and for neighbours to finish.
     round_deadline: Seconds = 10.0
     # How long a starting agent waits for all its neighbours.
     startup: Seconds = 60.0
@@ -60,6 +60,11 @@ class RoundTime:
         if self._rounds >= SMOOTHING_ROUNDS:
             self._lowest = min(self._lowest, self._whole)
 
+    def presume(self, seconds: float) -> None:
+        """Stands until a round has been observed."""
+        if not self._rounds:
+            self._work = seconds
+
     @property
     def seconds(self) -> float:
         # Neighbours can lengthen the wait for a quorum, so only its lowest counts. Our own work they cannot.
@@ -67,20 +72,27 @@ class RoundTime:
 
 
 class StragglerPolicy:
-    def __init__(self, neighbours: Iterable[int], deadline: float, now: float) -> None:
-        self._deadline = deadline
+    def __init__(
+        self, neighbours: Iterable[int], deadline: float, now: float, floor: float = GRACE_FLOOR
+    ) -> None:
+        self._deadline, self._floor = deadline, min(floor, deadline)
         self.round_time = RoundTime()
         # How much of its reserve each neighbour has used up.
         self._spent = dict.fromkeys(neighbours, 0.0)
         self._late: Set[int] = set()
-        self._began = now
+        self.began = now
         self._quorum_at: float | None = None
         self._awaited: Set[int] = set()
         self._waited: dict[int, float] = {}
 
     @property
     def grace(self) -> float:
-        return min(self._deadline, max(GRACE_FLOOR, GRACE_ROUNDS * self.round_time.seconds))
+        return max(self._floor, GRACE_ROUNDS * self.round_time.seconds)
+
+    @property
+    def longest(self) -> float:
+        """Of any one wait. The deadline would cut short a round that takes minutes."""
+        return max(self._deadline, GRACE_ROUNDS * self.round_time.seconds)
 
     def wait_for(self, missing: Set[int], now: float) -> float | None:
         """Call once there is a quorum. The time until which to wait for `missing`, or None to go on."""
@@ -88,7 +100,7 @@ class StragglerPolicy:
             self._quorum_at = now
         waited, grace = now - self._quorum_at, self.grace
         self._waited |= dict.fromkeys(self._awaited, waited)
-        limits = {n: min(self._deadline, self._allowance(n) + grace - self._spent[n]) for n in missing}
+        limits = {n: min(self.longest, self._allowance(n) + grace - self._spent[n]) for n in missing}
         self._awaited = {n for n, limit in limits.items() if limit - waited > NEGLIGIBLE}
         return self._quorum_at + max(limits.values()) if self._awaited else None
 
@@ -101,9 +113,9 @@ class StragglerPolicy:
             self._spent[neighbour] = min(grace, max(0.0, spent + max(excess, -refill)))
         if typical and self._quorum_at is not None:
             # Capped, so that one long pause does not pass for the new pace.
-            work, whole = (min(time - self._began, self._deadline) for time in (ready_at, self._quorum_at))
+            work, whole = (min(time - self.began, self.longest) for time in (ready_at, self._quorum_at))
             self.round_time.observe(work, whole)
-        self._began, self._late = now, missing
+        self.began, self._late = now, missing
         self._quorum_at, self._awaited, self._waited = None, set(), {}
 
     def _allowance(self, neighbour: int) -> float:

@@ -11,6 +11,7 @@ from gtpd.config import BadKeyError, choose, fold_keys
 from gtpd.errors import InputError
 from gtpd.plugins import gather_constants, is_plugin
 from gtpd.rules.settings import (
+    CONSENSUS_RULE,
     DEFAULT_RULE,
     AggregatorSettings,
     ClippingSettings,
@@ -53,24 +54,29 @@ def _with_own_constants(table: object) -> object:
     if is_plugin(table.get("name")) or "sha256" in table:
         return PluginSettings.model_validate(gather_constants(table, PluginSettings.model_fields))
     try:
-        name = choose(table.get("name", DEFAULT_RULE), RULES)
+        name = choose(table.get("name", DEFAULT_RULE), (CONSENSUS_RULE, *RULES))
     except ValueError as error:
         raise BadKeyError("name", str(error)) from None
-    return RULES[name].settings.model_validate(table | {"name": name})
+    settings = RuleSettings if name == CONSENSUS_RULE else RULES[name].settings
+    return settings.model_validate(table | {"name": name})
 
 
 # A `[rule]` table, validated against the constants of the rule that it names.
 AnyRuleSettings = Annotated[SerializeAsAny[RuleSettings], BeforeValidator(_with_own_constants)]
 
 
+def refuse_plugin(settings: RuleSettings, file: Path | None) -> None:
+    if file is not None:
+        raise InputError(f"--rule {file}: this run uses the built-in rule {settings.name}; remove the option")
+
+
 def make_rule(settings: RuleSettings, file: Path | None = None) -> "Rule":
-    """`file` is a plug-in's, as typed on this machine. A path in the settings is never read."""
+    """Any but gt-pd-c. `file` is a plug-in's, typed on this machine: a path in the settings is not read."""
     if isinstance(settings, PluginSettings):
         plugged: Rule = resolve_name("gtpd.rules.rule:load_rule")(settings, file)
         return plugged
     if settings.simulator_only:
         settings.check_without_simulator()
-    if file is not None:
-        raise InputError(f"--rule {file}: this run uses the built-in rule {settings.name}; remove the option")
+    refuse_plugin(settings, file)
     rule: Rule = resolve_name(RULES[settings.name].implementation)(settings)
     return rule

@@ -14,6 +14,8 @@ from gtpd.plugins import parse_plugin
 from gtpd.roster import tolerated
 
 DEFAULT_RULE = "gt-pd-a"
+# The default where every agent hears every other. It has a round of its own, with ballots.
+CONSENSUS_RULE = "gt-pd-c"
 MOMENTUM = 0.9
 NEVER_COMPRESSED = {
     **dict.fromkeys(("gt", "gt-pd", "gt-pd-l"), "needs exact frames, so that an edge's two flows cancel"),
@@ -38,13 +40,19 @@ class RuleSettings(Section):
     )
     warmup_rounds: int = Field(0, ge=0)
     weight_decay: float = Field(0.0, ge=0)
-    compression: Annotated[str, one_of(("auto", "int8", "none"))] = "auto"
+    compression: Annotated[str, one_of(("auto", "int8", "sparse", "none"))] = "auto"
 
     @model_validator(mode="after")
     def _check_compression(self) -> Self:
         if self.compression == "int8" and self.name in NEVER_COMPRESSED:
             raise BadKeyError("compression", f"{self.name} {NEVER_COMPRESSED[self.name]}; remove this key")
+        if self.compression == "sparse" and not self.is_consensus:
+            raise BadKeyError("compression", f'only {CONSENSUS_RULE} sends sparse updates; use "int8"')
         return self
+
+    @property
+    def is_consensus(self) -> bool:
+        return self.name == CONSENSUS_RULE
 
     def step_size_at(self, round: int, rounds: int) -> float:
         if round <= self.warmup_rounds:

@@ -3,6 +3,7 @@
 import logging
 import time
 import zlib
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -97,23 +98,28 @@ class CheckpointWriter:
         self._saved_round: int | None = None
         self._due = 0.0
 
-    def offer(self, checkpoint: Checkpoint) -> None:
-        """Starts to write it if one is due. Raises if the one before could not be written."""
+    def offer(self, make: Callable[[], Checkpoint | None], *, live: bool = False) -> None:
+        """Starts to write one if it is due. Raises if the one before could not be written. The tensors of a
+        `live` one will change once this returns."""
         if self._writing:
             if not self._writing.done():
                 return
             self._writing.result()
-        if time.monotonic() >= self._due:
+        if time.monotonic() >= self._due and (checkpoint := make()):
+            large = sum(tensor.nbytes for tensor in checkpoint.state.values()) > MOST_BACKGROUND_BYTES
+            if live and not large:
+                checkpoint = Checkpoint(checkpoint.round, {k: v.clone() for k, v in checkpoint.state.items()})
             self._writing = self._writer.submit(self._write, checkpoint)
-            if sum(tensor.nbytes for tensor in checkpoint.state.values()) > MOST_BACKGROUND_BYTES:
+            if large:
                 self._writing.result()
 
-    def save(self, checkpoint: Checkpoint) -> None:
-        """Returns once it is on disk."""
-        self._writer.submit(self._write, checkpoint).result()
+    def save(self, checkpoint: Checkpoint | None, *, again: bool = False) -> None:
+        """Returns once it is on disk. With `again`, it replaces one of the same round."""
+        if checkpoint:
+            self._writer.submit(self._write, checkpoint, again).result()
 
-    def _write(self, checkpoint: Checkpoint) -> None:
-        if checkpoint.round != self._saved_round:
+    def _write(self, checkpoint: Checkpoint, again: bool = False) -> None:
+        if again or checkpoint.round != self._saved_round:
             began = time.monotonic()
             self._checkpoints.save(checkpoint)
             self._saved_round = checkpoint.round

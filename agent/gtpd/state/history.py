@@ -14,7 +14,7 @@ HELD_OUT = "held_out_rows"
 
 
 RECORDS_PER_RUN = 100
-# Evaluation is dear beside a round of a small model.
+# Evaluation is dear beside a round of one batch.
 FEWEST_ROUNDS_PER_RECORD = 10
 
 
@@ -50,12 +50,16 @@ class Record(BaseModel):
     decision_sketch: list[float] = []
     correction_sketch: list[float] = []
     edges: dict[int, EdgeRecord] = {}
+    # Since the run began, to all neighbours.
+    bytes_sent: int | None = None
+    # Of all the parameters as they are saved. Only a finished run's last record has it.
+    model_digest: str | None = None
 
 
-def record_due(round: int, following: int, rounds: int) -> bool:
+def record_due(round: int, following: int, rounds: int, *, takes_steps: bool = False) -> bool:
     """Whether to record after `round`, when `following` is the next to be run. There is always a record at
     half way, so that the second half can be summed exactly."""
-    every = max(FEWEST_ROUNDS_PER_RECORD, -(-rounds // RECORDS_PER_RUN))
+    every = max(1 if takes_steps else FEWEST_ROUNDS_PER_RECORD, -(-rounds // RECORDS_PER_RUN))
     last = following - 1
     return last // every > (round - 1) // every or round <= rounds // 2 <= last or last >= rounds
 

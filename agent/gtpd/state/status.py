@@ -11,8 +11,8 @@ from typing import Literal
 from gtpd.files import is_owned, write_atomically
 from gtpd.state.folder import StateFolder
 
-Phase = Literal["starting", "training", "paused", "finished", "stopped", "failed", "killed"]
-LIVE_PHASES = ("starting", "training", "paused")
+Phase = Literal["starting", "training", "paused", "agreeing", "finished", "stopped", "failed", "killed"]
+LIVE_PHASES = ("starting", "training", "paused", "agreeing")
 # A neighbour that is kept less often than this is called distrusted.
 DISTRUST_BELOW = 0.5
 
@@ -31,6 +31,11 @@ class NeighbourStatus:
     # From the last round in which it was heard, for each channel.
     scores: list[float | None] = field(default_factory=list)
     clip: list[float | None] = field(default_factory=list)
+    # Under gt-pd-c: its agreed share of the last round's step, whether it began that round with our model,
+    # and whether it is out for signing two updates.
+    share: float | None = None
+    same_model: bool | None = None
+    out: bool = False
     # Counts since this process started.
     streams: int = 0
     kept: int = 0
@@ -64,6 +69,11 @@ class Status:
     projections: list[float] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)  # spent on each activity
     refused: dict[str, int] = field(default_factory=dict)  # connections, by reason
+    # Under gt-pd-c: how many members, this one too, began the last round with our model; and at the end, the
+    # model's digest and how many have signed it.
+    in_step: int | None = None
+    model_digest: str = ""
+    signatures: int | None = None
     address: str = ""
     metrics_address: str = ""
     certificate_expiry: float = 0.0

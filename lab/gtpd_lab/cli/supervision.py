@@ -10,14 +10,14 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean, median_low
 
+# Imported before the launcher forks, so that no agent pays for it.
+import gtpd.daemon.consensus_agent  # noqa: F401
 import torch
 from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-# Imported before the launcher forks, so that no agent pays for it.
-import gtpd.daemon.agent  # noqa: F401
 from gtpd.cli.agent import run_agent
 from gtpd.daemon.options import AgentOptions
 from gtpd.errors import InputError
@@ -43,7 +43,8 @@ def train(manifest: RunManifest, out: Path, device: str) -> Outcome:
     """Starts, or resumes, whatever the run in `out` has left to do."""
     federation = manifest.federation()
     # A wrong plug-in is refused here, once, and not by every agent.
-    make_rule(*federation.run.planned_rule())
+    if not federation.run.rule.is_consensus:
+        make_rule(*federation.run.planned_rule())
     for group in federation.attackers.values():
         real_attack(group)
     if _unfinished(federation, out):
