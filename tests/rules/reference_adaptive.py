@@ -22,7 +22,8 @@ def mix(weights, vectors):
 
 
 class AdaptiveAgent:
-    def __init__(self, x, neighbours):
+    def __init__(self, x, neighbours, local_steps=False):
+        self.local_steps = local_steps
         self.x, self.P, self.m = x, np.zeros_like(x), None
         self.probe = x
         self.f = (len(neighbours) - 1) // 2
@@ -55,11 +56,14 @@ class AdaptiveAgent:
 
     def advance(self, t, gradient, alpha, frames, coins):
         """`gradient` was taken at `probe`; `frames` maps each neighbour present to its (x, P)."""
-        self.m = gradient if self.m is None else 0.9 * self.m + 0.1 * gradient
+        retention, settling = (0.5, 12) if self.local_steps else (0.9, 200)
+        self.m = gradient if self.m is None else retention * self.m + (1 - retention) * gradient
+        if self.local_steps:
+            self.P = self.P + self.m
         own, F = (self.x, self.P), max(self.f, 1)
         D = [{j: frame[z] - own[z] for j, frame in ({ME: own} | frames).items()} for z in range(2)]
         (r_x, M_x, _), (r_P, M_P, _) = spreads = [self.spread(D[z], merging=False) for z in range(2)]
-        caution = max(1, 2 / F) * (1 + 200 / (F * t))
+        caution = max(1, 2 / F) * (1 + settling / (F * t))
         keep = {ME: True}
         for j in frames:
             s = max(
@@ -76,6 +80,10 @@ class AdaptiveAgent:
             r2, M2, n = self.spread({j: self.E[z][j] for j in D[z]}, merging=True)
             a = {j: b[j] * w(max(0.75, 2 / F) * M2, r2[j]) / n[j] for j in D[z]}
             pulls.append(mix(a | {ME: 1.0}, D[z]))
+        if self.local_steps:
+            self.x = self.probe = self.x + pulls[0] - alpha * (self.m + pulls[1])
+            self.P = 0.999 * (self.P + pulls[1])
+            return
         restraint = w(2 * (max(1, 2 / F) * M_P + norm(self.P) / min(t, 1000)), norm(self.m)) if M_P else 1
         y = restraint * self.m + pulls[1]
         self.x = self.x + pulls[0] - alpha * y

@@ -9,11 +9,15 @@ from tests.rules.reference_adaptive import AdaptiveAgent
 
 @pytest.mark.parametrize(("seed", "ring"), [(0, False), (1, False), (2, False), (0, True)])
 @pytest.mark.parametrize("loss", [0.0, 0.3])
-def test_the_fast_path_equals_the_equations(seed, ring, loss):
+@pytest.mark.parametrize("local_steps", [0, 8])
+def test_the_fast_path_equals_the_equations(seed, ring, loss, local_steps):
     problem = Quadratics(7, noise=0.3, seed=seed)
     graph = nx.cycle_graph(9) if ring else irregular_graph(9, seed)
-    run = Lockstep(rule_named("gt-pd-a"), graph, problem.start, honest=7, seed=seed)
-    agents = [AdaptiveAgent(problem.start.numpy(), row) for row in run.neighbours]
+    rule = rule_named("gt-pd-a")
+    if local_steps:
+        rule.use_local_steps(local_steps)
+    run = Lockstep(rule, graph, problem.start, honest=7, seed=seed)
+    agents = [AdaptiveAgent(problem.start.numpy(), row, local_steps) for row in run.neighbours]
     dropped = 0
     for _ in range(25):
         verdict = run.advance(problem, 0.1, forge=lambda frames: 3 - frames, lost=run.chance(loss))

@@ -36,6 +36,8 @@ DROP_SHARPNESS = 3.0
 # spares the early rounds, and a neighbour that is near beside the size of the agent's own vector.
 SETTLING_ROUNDS = 200
 NEAR = 0.05
+# Local steps average out most of the noise and go a long way, so such a round needs less of both.
+LOCAL_STEPS_MOMENTUM, LOCAL_STEPS_SETTLING_ROUNDS = 0.5, 12
 
 
 class AdaptiveTracking(Rule):
@@ -43,6 +45,10 @@ class AdaptiveTracking(Rule):
     reuses_frames = True
     frame_needs_gradient = False
     transient = ("lasting_pull", "frame")
+
+    def use_local_steps(self, local_steps: int) -> None:
+        super().use_local_steps(local_steps)
+        self.frame_needs_gradient = True
 
     def start(self, decision: Tensor, edges: Edges) -> State:
         agents, slots = edges.planned.shape
@@ -63,7 +69,12 @@ class AdaptiveTracking(Rule):
         return state["decision"].addcmul(state["look_ahead"], state["momentum"], value=-1)
 
     def absorb(self, state: State, gradient: Tensor, step: Step) -> State:
-        return state | {"momentum": update_momentum(state["momentum"], gradient, MOMENTUM, step)}
+        if not self.local_steps:
+            return state | {"momentum": update_momentum(state["momentum"], gradient, MOMENTUM, step)}
+        # Local steps lead most of the way to the agent's own optimum. Applied before the neighbours had
+        # averaged it, so long a move would make the models oscillate; so it goes out in this round's frame.
+        momentum = update_momentum(state["momentum"], gradient, LOCAL_STEPS_MOMENTUM, step)
+        return state | {"momentum": momentum, "tracker_sum": state["tracker_sum"] + momentum}
 
     def publish(self, state: State) -> Tensor:
         # `combine` leaves the channels side by side, but a caller may have replaced them since.
@@ -88,7 +99,8 @@ class AdaptiveTracking(Rule):
 
         now = neighbourhood.spread(gram, trusted)
         radius = now.scale * np.maximum(widening, 1)
-        scores = _scores(now, radius * (1 + SETTLING_ROUNDS / (liars * step.round)), sizes, step)
+        settling = LOCAL_STEPS_SETTLING_ROUNDS if self.local_steps else SETTLING_ROUNDS
+        scores = _scores(now, radius * (1 + settling / (liars * step.round)), sizes, step)
         trust = 1 / (1 + np.exp(DROP_SHARPNESS * (scores.max(axis=1) - DROP_SCORE)))
         trust = np.where(present, trust, trusted)
         kept = present & (to_numpy(inbox.coins) < trust)
@@ -107,11 +119,14 @@ class AdaptiveTracking(Rule):
 
         weights = passed * second_clip
         weights /= 1 + weights.sum(axis=-1, keepdims=True)
-        restraint = _restraint(momentum_norm, sizes[:, 1], radius[:, 1], step)
-        frame, correction = _moved(momentum, deltas, like(weights, own), like(restraint, own), step)
+        if self.local_steps:
+            restraint, look_ahead = None, prefer_numpy(state["look_ahead"])
+        else:
+            restraint = like(_restraint(momentum_norm, sizes[:, 1], radius[:, 1], step), own)
+            look_ahead = like(_look_ahead(momentum_norm, now.scale[:, 1], step), own)
+        frame, correction = _moved(momentum, deltas, like(weights, own), restraint, step)
         clip = (first_clip * second_clip).mT
         verdict = Verdict(*map(tensor, (present, scores.mT, trust, kept, clip, correction)))
-        look_ahead = like(_look_ahead(momentum_norm, now.scale[:, 1], step), own)
         made = {"frame": frame, "decision": frame[:, 0], "tracker_sum": frame[:, 1], "look_ahead": look_ahead}
         return state | {name: tensor(made[name]) for name in made} | {"trust": verdict.trust}, verdict
 
@@ -146,17 +161,22 @@ def _pulled(
 
 
 def _moved(
-    momentum: Array, deltas: NeighbourDeltas, weights: Array, restraint: Array, step: Step
+    momentum: Array, deltas: NeighbourDeltas, weights: Array, restraint: Array | None, step: Step
 ) -> tuple[Array, Array]:
-    """The next frame (A, C, d), and the tracker less the momentum."""
+    """The next frame (A, C, d), and the tracker less the momentum. There is no `restraint` where the
+    tracker's sum already holds the momentum."""
     xp = library(momentum)
     frame, correction = xp.empty_like(deltas.own), xp.empty_like(momentum)
     for columns, block in deltas:
         moves, push = weighted_sum(weights, block), momentum[:, columns]
         pull, tracker = moves[:, 0], moves[:, 1]
-        tracker += restraint * push
-        pull -= step.size * tracker
-        xp.subtract(tracker, push, out=correction[:, columns])
+        if restraint is None:
+            pull -= step.size * (tracker + push)
+            correction[:, columns] = tracker
+        else:
+            tracker += restraint * push
+            pull -= step.size * tracker
+            xp.subtract(tracker, push, out=correction[:, columns])
         xp.add(deltas.own[..., columns], moves, out=frame[..., columns])
         frame[:, 1, columns] *= SUM_RETENTION
     return frame, correction
