@@ -40,7 +40,7 @@ proto-check: proto
 # ByzFL and ByzPy ask for far more than the benchmarks use.
 $(PEERS)/installed: constraints.txt
 	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/pip install --quiet -c constraints.txt torch scipy cloudpickle pyzmq flwr==1.42.0
+	$(PEERS)/bin/pip install --quiet -c constraints.txt torch scipy cloudpickle pyzmq transformers flwr==1.42.0
 	$(PEERS)/bin/pip install --quiet --no-deps byzfl==0.0.11 byzpy==0.1.4
 	touch $@
 
