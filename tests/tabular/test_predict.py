@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from gtpd.errors import InputError
-from gtpd.spreadsheets import write_csv
+from gtpd.files import write_csv
 from gtpd.state.model import ModelCard, save_model
 from gtpd.tabular.predicting import predictions
 from gtpd.tasks.datasets import load_dataset
