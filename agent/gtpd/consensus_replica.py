@@ -13,25 +13,36 @@ from torch import Tensor
 
 from gtpd.aggregators.arrays import Small, to_numpy
 from gtpd.codecs.dense import FLOAT
-from gtpd.codecs.updates import Vector, update_codec
+from gtpd.codecs.updates import MOST_DENSE, DenseUpdates, UpdateCodec
 from gtpd.errors import RunError
 from gtpd.plan import Plan
 from gtpd.replica import LocalUpdate, diverged
 from gtpd.roster import CoinKeys, Roster, derive_key, toss
 from gtpd.rounds.transcript import Claims
 from gtpd.rounds.voting import Tally
-from gtpd.rules.consensus import FULL_WEIGHT, OUTER_MOMENTUM, Judge, Votes, median_slice, outer_step
-from gtpd.rules.rule import Checkpoint, Step, Verdict, make_step, update_momentum
+from gtpd.rules.consensus import Flags, Judge, Votes
+from gtpd.rules.exact import FULL_WEIGHT, Vector, median_slice, outer_step
+from gtpd.rules.rule import Channel, Checkpoint, Step, Verdict, make_step, update_momentum
 from gtpd.rules.settings import MOMENTUM, RuleSettings
 from gtpd.training.flat_model import FlatModel
 from gtpd.training.local_update import LocalTraining
 
-CHANNELS = ("decision", "tracker")
+CHANNELS: tuple[Channel, ...] = ("decision", "tracker")
 # An agent whose state differs is sent all of ours in this many rounds, or fewer if the model is small.
 MOST_SLICES, SMALLEST_SLICE = 16, 1 << 16
 # How many values tell how far two models are apart, and how far a round moves one.
 PROBE_VALUES, PACE_VALUES = 64, 4096
 PACE_RETENTION = 0.9
+
+
+def update_codec(size: int, compression: str) -> UpdateCodec:
+    """The value "int8" is how a run file that names no rule asks for compression, so it too means sparse."""
+    if compression == "none" or (compression == "auto" and size <= MOST_DENSE):
+        return DenseUpdates(size)
+    # numba is slow to import and large, and a small model has no use for it.
+    from gtpd.codecs.sparse import SparseUpdates
+
+    return SparseUpdates(size)
 
 
 class ConsensusReplica:
@@ -99,7 +110,7 @@ class ConsensusReplica:
             self.codec.add(update, weight / total, mean)
             self.counted[member] += 1
             self.shares[member] += weight / total
-        outer_step(self.decision, self.velocity, mean, OUTER_MOMENTUM if self._local_steps else 0.0)
+        outer_step(self.decision, self.velocity, mean)
         self.applied += 1
         self.step = self._step(self.step.round + 1)
         return mean
@@ -108,14 +119,15 @@ class ConsensusReplica:
         return make_step(self._settings, round, self._rounds, self._local_steps)
 
 
-def verdict_of(votes: Votes, present: Sequence[bool], slots: Sequence[Sequence[int]], size: int) -> Verdict:
-    """For the records. `slots` are each agent's neighbours."""
+def verdict_of(votes: Votes, present: Flags, slots: Sequence[Sequence[int]], size: int) -> Verdict:
+    """For the records. `present` is (A, n), and `slots` are each agent's neighbours."""
     rows = np.array(slots)
-    kept = np.take_along_axis(np.broadcast_to(votes.kept, (len(rows), len(present))), rows, axis=1)
+    heard, kept = (np.take_along_axis(flags, rows, axis=1) for flags in (present, votes.kept & present))
     # One weight serves the whole update, so it is shown on both channels.
     clip = votes.clip.prod(axis=-1, keepdims=True).repeat(len(CHANNELS), axis=-1)
-    columns = np.array(present)[rows], votes.scores[rows], votes.trust[rows], kept, clip[rows]
-    return Verdict(*map(torch.from_numpy, columns), correction=torch.zeros(()).expand(len(rows), size))
+    columns = heard, votes.scores[rows], votes.trust[rows], kept, clip[rows]
+    # No agent's tracker departs from the mean update.
+    return Verdict(*[*map(torch.from_numpy, columns), torch.zeros(()).expand(len(rows), size)])
 
 
 class AgentConsensusReplica(ConsensusReplica):

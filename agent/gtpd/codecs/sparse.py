@@ -17,7 +17,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from gtpd.codecs.updates import INFINITY, LEAST_BITS, MAGNITUDE, SKETCH_SIZE, UpdateCodec, Vector
+from gtpd.codecs.updates import SKETCH_SIZE, UpdateCodec
+from gtpd.rules.exact import INFINITY, LEAST_BITS, MAGNITUDE, Vector
 
 SPAN = 2048
 HEADER = 6

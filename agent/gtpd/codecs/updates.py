@@ -11,20 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gtpd.limits import MAX_FRAME_NORM
-
-Vector = NDArray[np.float32]
+from gtpd.rules.exact import BLOCK, INFINITY, LEAST_BITS, MAGNITUDE, Vector
 
 # Below this, a frame's signatures and headers outweigh what compression would save.
 MOST_DENSE = 8192
 # A sketched distance is off by about 1 / √(2k), which is 1%.
 SKETCH_SIZE = 4096
-# Anything smaller stays in the residual. Times a weight, it is still far from a denormal.
-LEAST_VALUE = 2.0**-60
-# Without their signs, floats are ordered as their bits are, with infinity and NaN last.
-MAGNITUDE, INFINITY = 0x7FFFFFFF, 0x7F800000
-LEAST_BITS = int(np.float32(LEAST_VALUE).view(np.int32))
-# Values at a time, so that temporaries stay in the cache.
-BLOCK = 1 << 15
 
 
 class UpdateCodec(ABC):
@@ -103,13 +95,3 @@ class DenseUpdates(UpdateCodec):
             row = values[start : start + SKETCH_SIZE]
             wrapped[turn : turn + len(row)] += row * signs[first_sign : first_sign + len(row)]
         return wrapped[:SKETCH_SIZE] + wrapped[SKETCH_SIZE:]
-
-
-def update_codec(size: int, compression: str) -> UpdateCodec:
-    """The value "int8" is how a run file that names no rule asks for compression, so it too means sparse."""
-    if compression == "none" or (compression == "auto" and size <= MOST_DENSE):
-        return DenseUpdates(size)
-    # numba is slow to import and large, and a small model has no use for it.
-    from gtpd.codecs.sparse import SparseUpdates
-
-    return SparseUpdates(size)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Set
 from functools import partial
 from typing import TypeVar
 
+import numpy as np
+
 from gtpd.codecs.dense import Rejected
 from gtpd.codecs.messages import MessageReader, packets_of
 from gtpd.consensus_replica import AgentConsensusReplica, verdict_of
@@ -82,7 +84,7 @@ class ConsensusExchange(Exchange):
             with self.timed("combining"):
                 replica.close(tally)
             with self.timed("recording"):
-                present = [member in collected.updates for member in range(replica.members)]
+                present = np.array([[member in collected.updates for member in range(replica.members)]])
                 round_ended(tally, verdict_of(votes, present, [self.neighbours], len(replica.decision)))
             return self._opening(behind=tally.behind or tally.following > rounds)
 

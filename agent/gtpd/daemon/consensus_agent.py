@@ -8,7 +8,6 @@ from pathlib import Path
 
 import torch
 
-from gtpd.codecs.updates import Vector
 from gtpd.consensus_replica import CHANNELS, AgentConsensusReplica
 from gtpd.daemon.agent import Agent
 from gtpd.daemon.consensus import ConsensusExchange
@@ -17,6 +16,7 @@ from gtpd.daemon.startup import EnrolledAgent
 from gtpd.errors import GtpdError, RunError
 from gtpd.rounds.agreement import Certified, Decided, Failed
 from gtpd.rounds.voting import Tally
+from gtpd.rules.exact import Vector
 from gtpd.rules.registry import refuse_plugin
 from gtpd.rules.rule import Checkpoint, Verdict
 from gtpd.state.certificate import Manifest, make_manifest, parameters_digest, verify_model, write_certificate

@@ -101,7 +101,7 @@ async def _reach(neighbour: Neighbour, credentials: Credentials | None) -> str:
 
 def _rehearse(plan: Plan, options: AgentOptions) -> Iterator[tuple[str, str]]:
     # Only now, so that what is wrong above does not wait for torch.
-    from gtpd.codecs.updates import update_codec
+    from gtpd.consensus_replica import update_codec
     from gtpd.daemon.handshake import Handshake
     from gtpd.loading import load_task
     from gtpd.rules.rule import Step

@@ -16,7 +16,7 @@ import numpy as np
 from gtpd.rounds.machine import GiveUp, Wait, stalled
 from gtpd.rounds.timing import StragglerPolicy, Timing
 from gtpd.rounds.transcript import ROUNDS_AHEAD, ROUNDS_BEHIND, Ballot, Claims, Said, Transcript
-from gtpd.rules.consensus import Weights, median_votes
+from gtpd.rules.exact import median_votes
 from gtpd.signing import DIGEST_BYTES
 from gtpd.v1 import consensus_pb2 as wire
 from gtpd.v1.consensus_pb2 import ConsensusMessage
@@ -186,17 +186,13 @@ class Voting:
         transcript = self._transcript
         if not ballots:
             return {}
-        # Liars could be most of fewer than 2f + 1 ballots. The rows that make up that number give no weight.
-        votes: Weights = np.zeros(
-            (max(len(ballots), 2 * transcript.quorums.liars + 1), len(transcript.members)), np.uint8
-        )
-        votes[: len(ballots)] = [np.frombuffer(weights, np.uint8) for _, weights in ballots.values()]
+        votes = np.stack([np.frombuffer(weights, np.uint8) for _, weights in ballots.values()])
         versions = []
         for author, named in enumerate(zip(*(digests for digests, _ in ballots.values()), strict=True)):
             version = named[0]
             if named.count(version) < len(named):
                 [(version, _)] = Counter(named).most_common(1)
-                votes[: len(ballots), author] *= np.array([digest == version for digest in named])
+                votes[:, author] *= np.array([digest == version for digest in named])
             versions.append(version)
             if (held := transcript.store.first(self.round, author)) and author not in transcript.store.proofs:
                 # Another version would be a proof.

@@ -1,8 +1,4 @@
-"""The mathematics of `gt-pd-c`: how an agent votes on the updates, and what all agents do with the votes.
-
-A vote may differ between agents and processors, since it is sent. Everything after it is exact or
-elementwise, so the same ballots and updates give the same bits everywhere.
-"""
+"""How an agent of `gt-pd-c` votes on the updates. A vote is sent, so it may differ between processors."""
 
 from typing import NamedTuple
 
@@ -10,15 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gtpd.aggregators.arrays import Small
-from gtpd.codecs.updates import BLOCK, LEAST_VALUE, MAGNITUDE, Vector
+from gtpd.rules.exact import FULL_WEIGHT, Vector, Weights
 from gtpd.rules.neighbourhood import Neighbourhood, Spread
 from gtpd.rules.numerics import clip_factor, ratio
 
 Flags = NDArray[np.bool_]
-Weights = NDArray[np.uint8]
 
-FULL_WEIGHT = 255
-OUTER_MOMENTUM = 0.7
 PULL_RETENTION = 0.9
 FIRST_RADIUS, LASTING_RADIUS = 2.0, 1.0
 DROP_SCORE, DROP_SHARPNESS = 4.0, 3.0
@@ -37,22 +30,22 @@ class Judge:
     def __init__(self, members: int) -> None:
         self._liars = (members - 1) // 2
         self._trust = np.ones(members)
-        self._pulls: Small | None = None
+        self._pulls = np.zeros(0)
         self._heard = np.zeros(members)
 
     @np.errstate(all="ignore")
     def vote(self, sketches: Vector, present: Flags, drift: Small, coins: Small, round: int) -> Votes:
         updates = np.where(present[:, None], sketches, 0).astype(float)
-        speaking = updates.any(axis=1)
+        speaking = np.count_nonzero(updates, axis=1) > 0
         widening = 2 / max(self._liars, 1)
         now = self._spread(updates @ updates.T, speaking)
         scores = np.stack([drift / FREE_DRIFT, ratio(now.distances, now.scale * max(widening, 1))], axis=1)
         scores[~present] = 0
-        trust = 1 / (1 + np.exp(DROP_SHARPNESS * (scores.max(axis=1) - DROP_SCORE)))
+        trust: Small = 1 / (1 + np.exp(DROP_SHARPNESS * (scores.max(axis=1) - DROP_SCORE)))
         self._trust = np.where(present, trust, self._trust)
         kept = present & (coins < self._trust)
         first = clip_factor(FIRST_RADIUS * now.scale, now.distances)
-        if self._pulls is None:
+        if not self._pulls.size:
             self._pulls = np.zeros_like(updates)
         self._heard += speaking
         gain = speaking * np.maximum(1 - PULL_RETENTION, 1 / np.maximum(self._heard, 1))
@@ -78,45 +71,3 @@ class Judge:
             offsets[others][:, others][None, None], self._trust[None, others], merging=merging
         )
         return Spread(spread.distances[0, 0, order], spread.scale[0, 0], spread.crowds[0, 0, order])
-
-
-def median_votes(ballots: Weights) -> Weights:
-    """For each member, the largest weight that more than half of the ballots (b, n) give it."""
-    return np.sort(ballots, axis=0)[(len(ballots) - 1) // 2]
-
-
-def outer_step(decision: Vector, velocity: Vector | None, mean_update: Vector, momentum: float) -> None:
-    """Nesterov's step, in place: v = μ v + ū, then x −= ū + μ v."""
-    if velocity is None or not momentum:
-        if momentum:
-            raise ValueError("momentum needs a velocity")
-        decision -= mean_update
-        if velocity is not None:
-            velocity[:] = mean_update
-        return
-    retention, scratch = np.float32(momentum), np.empty(min(BLOCK, len(decision)), np.float32)
-    for start in range(0, len(decision), BLOCK):
-        x, v, u = (vector[start : start + BLOCK] for vector in (decision, velocity, mean_update))
-        move = scratch[: len(x)]
-        v *= retention
-        v += u
-        v *= np.abs(v, out=move) >= LEAST_VALUE
-        np.multiply(v, retention, out=move)
-        move += u
-        x -= move
-
-
-def median_slice(slices: list[Vector], counts: list[int]) -> Vector:
-    """The lower median of each coordinate, where `counts` agents hold each slice."""
-    total, most = sum(counts), max(counts)
-    if 2 * most > total:
-        return slices[counts.index(most)].copy()
-    # Sorted as integers, since a sort of floats may put either zero first, and may rewrite a NaN.
-    keys = np.repeat(_ordered(np.stack(slices, axis=1).view(np.int32)), counts, axis=1)
-    keys.sort()
-    return _ordered(keys[:, (total - 1) // 2]).view(np.float32)
-
-
-def _ordered(bits: NDArray[np.int32]) -> NDArray[np.int32]:
-    """Turns the bits of floats into integers in the same order, and back."""
-    return bits ^ (bits >> 31 & MAGNITUDE)

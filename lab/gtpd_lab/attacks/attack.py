@@ -24,6 +24,15 @@ class Adversary:
     def __init__(self, strength: float | None = None) -> None:
         self.strength = self.default_strength if strength is None else strength
 
+    def vote(self, liars: Tensor, victim: int) -> Tensor:
+        """Under gt-pd-c, the ballot for one victim: a weight from 0 to 1 for each member. `liars` (n,) is
+        true for the attacker and its accomplices, and `victim` counts the honest agents from 0."""
+        return liars.float()
+
+    def reaches(self, victim: int) -> bool:
+        """Under gt-pd-c, whether that victim is sent the update."""
+        return True
+
 
 class Attack(Adversary, ABC):
     """Sends whatever it likes."""
@@ -33,6 +42,9 @@ class Attack(Adversary, ABC):
     # True if `forge` has a further leading axis, with an entry for each of a victim's attackers, as long as
     # the largest of `view.known.attackers`. Otherwise they all send a victim the same.
     tells_apart: ClassVar[bool] = False
+    # Under gt-pd-c, true for one that signs each victim's own frame, and so is caught. Otherwise it signs
+    # one of those frames, and sends it to all.
+    equivocates: ClassVar[bool] = False
 
     @abstractmethod
     def forge(self, view: View) -> Tensor:

@@ -10,14 +10,14 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean, median_low
 
-# Imported before the launcher forks, so that no agent pays for it.
-import gtpd.daemon.consensus_agent  # noqa: F401
 import torch
 from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
+# Imported before the launcher forks, so that no agent pays for it.
+import gtpd.daemon.consensus_agent  # noqa: F401
 from gtpd.cli.agent import run_agent
 from gtpd.daemon.options import AgentOptions
 from gtpd.errors import InputError

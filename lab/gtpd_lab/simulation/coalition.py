@@ -5,7 +5,7 @@ from torch import Tensor
 
 from gtpd.limits import MAX_FRAME_NORM
 from gtpd.rules.rule import Channel, Step
-from gtpd_lab.attacks.attack import Attack, Insider, attack_class, forged_by
+from gtpd_lab.attacks.attack import Adversary, Attack, Insider, attack_class, forged_by
 from gtpd_lab.attacks.labels import Relabel, train_lure
 from gtpd_lab.attacks.view import GRADIENT_RETENTION, Secrets, View
 from gtpd_lab.simulation.wiring import Wiring
@@ -62,7 +62,7 @@ class Coalition:
         )
         self._gradient = self._gradients.mean(dim=0)
         for row, insider in self._insiders(step.round).items():
-            false = insider.poison(self._view(honest.new_zeros(0), (), step), gradients[row])
+            false = insider.poison(self.view(honest.new_zeros(0), (), step), gradients[row])
             # An insider that diverged would stop its own rule, and with it the whole simulation.
             gradients[row] = false.nan_to_num().clamp(-MAX_FRAME_NORM, MAX_FRAME_NORM)
 
@@ -72,16 +72,22 @@ class Coalition:
         layers, honest = [published], self._wiring.honest
         if not self._forgers:
             return layers
-        view = self._view(published[:honest], channels, step)
+        view = self.view(published[:honest], channels, step)
         for number, count in self._layers.items():
-            forged = self._forge(number, view).expand(count, *view.honest.shape)
+            forged = self.forge(number, view).expand(count, *view.honest.shape)
             if insiders := len(published) - honest:
                 # Accomplices are told nothing harmful.
                 forged = torch.cat([forged, view.mean.expand(count, insiders, -1, -1)], dim=1)
             layers += forged.unbind()
         return layers
 
-    def _forge(self, number: int, view: View) -> Tensor:
+    def active(self, round: int) -> dict[int, Adversary]:
+        """The attackers that have started."""
+        groups = self._wiring.federation.groups.items()
+        return {agent: self._attacks[n] for agent, n in groups if round >= self._groups[n].start_round}
+
+    def forge(self, number: int, view: View) -> Tensor:
+        """What that group of forgers sends, in any of the shapes that an attack may give."""
         attack = self._forgers[number]
         if view.step.round < self._groups[number].start_round:
             return view.mean
@@ -89,14 +95,10 @@ class Coalition:
 
     def _insiders(self, round: int) -> dict[int, Insider]:
         """Those that have started, by row."""
-        return {
-            self._wiring.rows[agent]: attack
-            for agent, number in self._wiring.federation.groups.items()
-            if isinstance(attack := self._attacks[number], Insider)
-            and round >= self._groups[number].start_round
-        }
+        active = self.active(round).items()
+        return {self._wiring.rows[agent]: attack for agent, attack in active if isinstance(attack, Insider)}
 
-    def _view(self, honest: Tensor, channels: tuple[Channel, ...], step: Step) -> View:
+    def view(self, honest: Tensor, channels: tuple[Channel, ...], step: Step) -> View:
         secrets = Secrets(self._wiring.adjacency, self._attackers, self._gradients)
         seed = self._wiring.federation.run.seed
         return View(honest, channels, self._gradient, step, self._lure, secrets, seed)

@@ -19,6 +19,7 @@ from gtpd.state.history import Pace, Record, record_due
 from gtpd.tasks.datasets import Dataset, load_dataset
 from gtpd.tasks.settings import BUILT_IN_DATA
 from gtpd_lab.simulation.coalition import Coalition, insiders_of
+from gtpd_lab.simulation.consensus import ConsensusSimulation
 from gtpd_lab.simulation.gossip import GossipSimulation
 from gtpd_lab.simulation.server import ServerSimulation
 from gtpd_lab.simulation.tasks import BatchedTasks, SequentialTasks
@@ -76,9 +77,13 @@ def simulate(
         coalition.poison(gradients, step)
         return losses.tolist(), gradients
 
-    simulation: GossipSimulation | ServerSimulation
-    if isinstance(run.rule, ServerSettings):
-        local_steps = tasks.local_steps if tasks.takes_steps else 0
+    simulation: ConsensusSimulation | GossipSimulation | ServerSimulation
+    local_steps = tasks.local_steps if tasks.takes_steps else 0
+    if run.rule.is_consensus:
+        simulation = ConsensusSimulation(
+            wiring, coalition, tasks.initial, local_update, local_steps, keys or {}
+        )
+    elif isinstance(run.rule, ServerSettings):
         simulation = ServerSimulation(run.rule, wiring, coalition, tasks.initial, local_update, local_steps)
     else:
         for degree in set(map(len, wiring.neighbours)):
@@ -97,7 +102,7 @@ def simulate(
         if not measurable(decisions.unsqueeze(1)).all():
             diverged = round
         last = bool(diverged) or round == run.rounds
-        if last or record_due(round, round + 1, run.rounds):
+        if last or record_due(round, round + 1, run.rounds, takes_steps=tasks.takes_steps):
             # Each agent is given its share of the CPU, so that the shares sum as real agents' do.
             seconds, share = time.perf_counter() - clock, (time.process_time() - cpu) / len(honest)
             pace = Pace(rounds=round - recorded, seconds=seconds, cpu_seconds=share)

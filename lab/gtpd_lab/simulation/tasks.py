@@ -115,6 +115,8 @@ class BatchedTasks:
         return losses.detach(), gradients
 
     def evaluate(self, decisions: Tensor) -> list[dict[str, float]]:
+        if len(decisions) > 1 and decisions.stride(0) == 0:
+            return self.evaluate(decisions[:1]) * len(decisions)
         parameters, test = self._parameters(decisions), self._dataset.test
         total = len(test.labels)
         sums = decisions.new_zeros(len(decisions), 2, dtype=torch.float64)
@@ -155,7 +157,7 @@ class BatchedTasks:
 
 
 class SequentialTasks:
-    """Answers as a `Cohort` does."""
+    """Answers as `BatchedTasks` does, for any task."""
 
     def __init__(
         self, plans: Sequence[Plan], run: RunFile, relabellers: Sequence[int], device: torch.device
