@@ -9,9 +9,10 @@ from typing import TypeVar
 
 import numpy as np
 
+from gtpd.agent_consensus_replica import AgentConsensusReplica
 from gtpd.codecs.dense import Rejected
 from gtpd.codecs.messages import MessageReader, packets_of
-from gtpd.consensus_replica import AgentConsensusReplica, verdict_of
+from gtpd.consensus_replica import verdict_of
 from gtpd.daemon.exchange import Exchange
 from gtpd.daemon.handshake import Handshake
 from gtpd.daemon.startup import EnrolledAgent

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import torch
 
-from gtpd.consensus_replica import CHANNELS, AgentConsensusReplica
+from gtpd.agent_consensus_replica import AgentConsensusReplica
+from gtpd.consensus_replica import CHANNELS
 from gtpd.daemon.agent import Agent
 from gtpd.daemon.consensus import ConsensusExchange
 from gtpd.daemon.handshake import Handshake
