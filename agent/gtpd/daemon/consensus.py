@@ -154,6 +154,10 @@ class ConsensusExchange(Exchange):
         super().disconnected(neighbour)
         self.transcript.disconnected(neighbour)
 
+    def _update(self) -> bytes | None:
+        """None if we are only to follow this round."""
+        return self.replica.update()
+
     async def _publish(self, update: bytes, claims: Claims) -> None:
         self.voting.publish(update, claims)
 
@@ -162,7 +166,7 @@ class ConsensusExchange(Exchange):
 
     def _opening(self, *, behind: bool) -> Opening:
         with self.timed("gradient"):
-            update = None if behind else self.replica.update()
+            update = None if behind else self._update()
         with self.timed("encoding"):
             return update, self.replica.claims()
 

@@ -168,7 +168,8 @@ class Transcript:
         return claims[self.quorums.liars] if len(claims) > self.quorums.liars else 0
 
     def unheard(self, peer: int) -> bool:
-        return not self.members[peer].lost and not self.members[peer].claimed
+        """It has never had a stream, so it may still be starting."""
+        return not self.members[peer].lost and not self.members[peer].connected
 
     def speaking(self, peer: int) -> bool:
         return self.members[peer].connected and self.round - self.members[peer].heard_in <= MAX_SILENCE
