@@ -34,7 +34,7 @@ services:
       bind:
         create_host_path: false
     labels:
-      gtpd.files: ba11201703492726
+      gtpd.files: "2e10026e153f7f9f"
     read_only: true
     tmpfs: ['/tmp:mode=1777']
     cap_drop: [ALL]

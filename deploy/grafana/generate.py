@@ -9,6 +9,8 @@ from panels import board, choice, grid, lines, matrix, single_stat, transformati
 
 ALL = '{job="$job"}'
 ONE = '{job="$job", agent="$agent"}'
+# Shown in place of a figure that the other rules lack.
+CONSENSUS_ONLY = "gt-pd-c only"
 
 
 def where(selector: str, condition: str) -> str:
@@ -34,8 +36,9 @@ def edges(query: str) -> str:
 def federation() -> Dashboard:
     trust, weight = f"gtpd_neighbour_trust_ratio{ALL}", f"gtpd_neighbour_weight_ratio{ALL}"
     disagreement = f"last_over_time(job:gtpd_disagreement:ratio{ALL}[1m])"
-    apart = "The models' distance from their mean, as a share of their size, estimated at each evaluation."
+    apart = "The models' distance from their mean, over their size. Under gt-pd-c it is 0 while all is well."
     trusting = "The chance that each agent, at the side, keeps its edge to each neighbour, along the top."
+    share = neighbours_named(f"gtpd_neighbour_share_ratio{ALL}")
     phases = named(current_phase(ALL))
     firing = where(ALL, 'alertstate="firing"')
     panels = [
@@ -50,18 +53,51 @@ def federation() -> Dashboard:
         single_stat(
             "Worst accuracy", "At the latest evaluation.", f"min(gtpd_accuracy_ratio{ALL})", "percentunit"
         ),
-        single_stat("Disagreement", apart, disagreement, "percentunit"),
+        single_stat(
+            "Discounted agents",
+            "Those to whom most of their neighbours give under half the usual weight.",
+            f"sum(avg by (neighbour) (gtpd_neighbour_discounted{ALL}) > bool 0.5)",
+        ),
         single_stat(
             "Distrusted agents",
             "Those whose neighbours, on average, keep their edge less than half the time.",
             f"sum(avg by (neighbour) ({trust}) < bool 0.5)",
         ),
-        matrix("Who trusts whom", trusting, edges(trust)),
         matrix(
             "Whose frames count",
-            "Kept × clipped. A stealthy attacker is clipped, not dropped.",
+            "The weight that each agent, at the side, gives each neighbour, along the top. Under gt-pd-c "
+            "that is its vote. An edge may be kept and count for little.",
             edges(weight),
         ),
+        lines(
+            "Share of the weight",
+            "Each member's, as the votes decided it.",
+            {"{{neighbour_name}}": f"quantile by (neighbour_name) (0.5, {share})"},
+            "percentunit",
+            12,
+        )
+        .height(9)
+        .min(0)
+        .no_value(CONSENSUS_ONLY),
+        single_stat(
+            "In step",
+            "The fewest members that any agent finds to hold the same bits as it does.",
+            f"min(gtpd_members_in_step{ALL})",
+        )
+        .span(8)
+        .no_value(CONSENSUS_ONLY),
+        single_stat(
+            "Signatures", "On the final model. 0 until the members agree.", f"max(gtpd_signatures{ALL})"
+        )
+        .span(8)
+        .no_value(CONSENSUS_ONLY),
+        single_stat(
+            "Members out",
+            "Those proved to have signed two updates for one round.",
+            f"sum(max by (neighbour) (gtpd_neighbour_out{ALL}))",
+        )
+        .span(8)
+        .no_value(CONSENSUS_ONLY),
         lines(
             "Accuracy", "At each evaluation.", {"{{name}}": named(f"gtpd_accuracy_ratio{ALL}")}, "percentunit"
         ),
@@ -71,18 +107,22 @@ def federation() -> Dashboard:
             {"{{name}}": named(f"avg_over_time(gtpd_loss{ALL}[1m])")},
         ),
         lines("Do the agents agree?", apart, {"disagreement": disagreement}, "percentunit").min(0),
+        matrix("Whose edges are kept", trusting, edges(trust)),
         lines(
-            "Trust in each agent",
-            "The mean over its neighbours.",
-            {"{{neighbour_name}}": f"avg by (neighbour_name) ({neighbours_named(trust)})"},
+            "Weight of each agent",
+            "The mean of what its neighbours give it, or vote for.",
+            {"{{neighbour_name}}": f"avg by (neighbour_name) ({neighbours_named(weight)})"},
             "percentunit",
+            12,
         )
+        .height(9)
         .min(0)
         .max(1),
         lines(
             "Rounds a second",
             "Each agent's.",
             {"{{name}}": named(f"deriv(gtpd_round{ALL}[$__rate_interval])")},
+            width=12,
         ),
         lines(
             "Traffic",
@@ -93,6 +133,7 @@ def federation() -> Dashboard:
                 )
             },
             "Bps",
+            12,
         ),
         grid(
             "Agents",
@@ -146,6 +187,30 @@ def agent() -> Dashboard:
         single_stat(
             "Certificate", "The time left.", f"gtpd_certificate_expiry_timestamp_seconds{ONE} - time()", "s"
         ),
+        lines(
+            "Share of the weight",
+            "As the votes decided it.",
+            {
+                "this agent": f"gtpd_share_ratio{ONE}",
+                "{{neighbour_name}}": neighbours_named(neighbour("share_ratio")),
+            },
+            "percentunit",
+        )
+        .min(0)
+        .no_value(CONSENSUS_ONLY),
+        each(
+            "Weight", "What it gives each neighbour, or votes for.", neighbour("weight_ratio"), "percentunit"
+        ),
+        lines(
+            "One model",
+            "Members who hold the same bits as this agent, and who have signed the final model.",
+            {
+                name: f"gtpd_{name.replace(' ', '_')}{ONE}"
+                for name in ("members", "members in step", "signatures")
+            },
+        )
+        .min(0)
+        .no_value(CONSENSUS_ONLY),
         lines("Training loss", "On its latest batch.", {"loss": f"gtpd_loss{ONE}"}),
         lines("Evaluation", "The task's own figures.", {"{{figure}}": f"gtpd_evaluation{ONE}"}),
         lines(

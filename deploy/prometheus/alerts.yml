@@ -50,12 +50,68 @@ groups:
         annotations:
           summary: "Agent {{ $labels.agent }} distrusts agent {{ $labels.neighbour }}."
 
+      # An edge may be kept and still count for little. One that is dropped, or out, has an alert of its own.
+      - alert: GtpdNeighbourDiscounted
+        expr: |
+          avg_over_time(gtpd_neighbour_discounted[5m]) > 0.5
+          unless gtpd_neighbour_trust_ratio < 0.5
+          unless gtpd_neighbour_out == 1
+          unless gtpd_neighbour_denied == 1
+          unless on (job, instance) gtpd_phase{phase="training"} == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "At agent {{ $labels.agent }}, agent {{ $labels.neighbour }} has under half the usual weight."
+
+      - alert: GtpdOwnDataDiscounted
+        expr: |
+          avg_over_time(gtpd_discounted[5m]) > 0.5
+          and on (job, instance) gtpd_phase{phase="training"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The members give agent {{ $labels.agent }} under half the usual weight."
+
+      - alert: GtpdOutOfStep
+        expr: |
+          gtpd_members_in_step / gtpd_members <= 0.5
+          and on (job, instance) gtpd_phase{phase="training"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Agent {{ $labels.agent }} has not held the majority's model for 15 minutes."
+
+      - alert: GtpdMemberSignedTwice
+        expr: gtpd_neighbour_out == 1 unless gtpd_neighbour_denied == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "Agent {{ $labels.agent }} has proof that agent {{ $labels.neighbour }} signed two updates."
+
+      # An agent that fails to agree exits, and its supervisor starts it again. The window spans that gap.
+      - alert: GtpdNoAgreement
+        expr: |
+          max_over_time(gtpd_phase{phase="agreeing"}[2m]) == 1
+          unless on (job, instance) gtpd_signatures > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "Agent {{ $labels.agent }} has tried to agree on one model for 15 minutes."
+
       # A paused agent is past this point. Distrusted neighbours never pause one, so this is their only sign.
+      # Under gt-pd-c, which alone has gtpd_members, the agent itself counts and a denied member is absent.
       - alert: GtpdTooFewNeighbours
         expr: |
-          avg by (job, instance, agent) (
-            (gtpd_neighbour_connected * (gtpd_neighbour_trust_ratio >= bool 0.5) or gtpd_neighbour_connected)
-            and gtpd_neighbour_denied == 0
+          (
+            (
+              1 + sum by (job, instance, agent) (
+                gtpd_neighbour_connected * (1 - gtpd_neighbour_out) * (1 - gtpd_neighbour_discounted)
+                * (gtpd_neighbour_trust_ratio >= bool 0.5 or gtpd_neighbour_connected)
+              )
+            ) / on (job, instance, agent) gtpd_members
+            or avg by (job, instance, agent) (
+              (gtpd_neighbour_connected * (gtpd_neighbour_trust_ratio >= bool 0.5) or gtpd_neighbour_connected)
+              and gtpd_neighbour_denied == 0
+            )
           ) <= 0.5
           and on (job, instance) gtpd_phase{phase="finished"} == 0
         for: 5m

@@ -76,6 +76,93 @@ tests:
             exp_annotations: {summary: Half or more of agent 0's neighbours are absent or distrusted.}
       - {alertname: GtpdTooFewNeighbours, eval_time: 25m}
 
+  - name: under gt-pd-c, an agent is one of the majority
+    interval: 1m
+    input_series:
+      - {series: 'gtpd_members{agent="0"}', values: 3x30}
+      - {series: 'gtpd_phase{agent="0", phase="finished"}', values: 0x30}
+      # A liar whose edge is kept.
+      - {series: 'gtpd_neighbour_connected{agent="0", neighbour="1"}', values: 1x30}
+      - {series: 'gtpd_neighbour_denied{agent="0", neighbour="1"}', values: 0x30}
+      - {series: 'gtpd_neighbour_out{agent="0", neighbour="1"}', values: 0x30}
+      - {series: 'gtpd_neighbour_discounted{agent="0", neighbour="1"}', values: 1x30}
+      - {series: 'gtpd_neighbour_trust_ratio{agent="0", neighbour="1"}', values: 1x30}
+      # One that is lost after ten minutes.
+      - {series: 'gtpd_neighbour_connected{agent="0", neighbour="2"}', values: 1x10 0x20}
+      - {series: 'gtpd_neighbour_denied{agent="0", neighbour="2"}', values: 0x30}
+      - {series: 'gtpd_neighbour_out{agent="0", neighbour="2"}', values: 0x30}
+      - {series: 'gtpd_neighbour_discounted{agent="0", neighbour="2"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: GtpdTooFewNeighbours, eval_time: 10m}
+      - alertname: GtpdTooFewNeighbours
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {agent: "0", severity: critical}
+            exp_annotations: {summary: Half or more of agent 0's neighbours are absent or distrusted.}
+
+  - name: little weight, and a proof
+    interval: 1m
+    input_series:
+      - {series: 'gtpd_phase{instance="a", agent="0", phase="training"}', values: 1x15 0x10}
+      - {series: 'gtpd_discounted{instance="a", agent="0"}', values: 1x25}
+      # Near the threshold, so that it is not discounted in every scrape.
+      - {series: 'gtpd_neighbour_discounted{instance="a", agent="0", neighbour="1"}', values: 1x7 0 1x17}
+      # Only for a moment.
+      - {series: 'gtpd_neighbour_discounted{instance="a", agent="0", neighbour="2"}', values: 0x7 1 1 0x16}
+      - {series: 'gtpd_neighbour_discounted{instance="a", agent="0", neighbour="3"}', values: 1x25}
+      - {series: 'gtpd_neighbour_out{instance="a", agent="0", neighbour="3"}', values: 0 1x24}
+      - {series: 'gtpd_neighbour_denied{instance="a", agent="0", neighbour="3"}', values: 0x15 1x10}
+    alert_rule_test:
+      - alertname: GtpdNeighbourDiscounted
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {instance: a, agent: "0", neighbour: "1", severity: warning}
+            exp_annotations: {summary: "At agent 0, agent 1 has under half the usual weight."}
+      - alertname: GtpdOwnDataDiscounted
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {instance: a, agent: "0", severity: warning}
+            exp_annotations: {summary: The members give agent 0 under half the usual weight.}
+      - alertname: GtpdMemberSignedTwice
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {instance: a, agent: "0", neighbour: "3", severity: critical}
+            exp_annotations: {summary: Agent 0 has proof that agent 3 signed two updates.}
+      - {alertname: GtpdNeighbourDiscounted, eval_time: 20m}
+      - {alertname: GtpdOwnDataDiscounted, eval_time: 20m}
+      - {alertname: GtpdMemberSignedTwice, eval_time: 20m}
+
+  - name: out of step
+    interval: 1m
+    input_series:
+      - {series: 'gtpd_members_in_step{instance="apart", agent="0"}', values: 2x20}
+      - {series: 'gtpd_members{instance="apart", agent="0"}', values: 4x20}
+      - {series: 'gtpd_phase{instance="apart", phase="training"}', values: 1x20}
+      - {series: 'gtpd_members_in_step{instance="mended", agent="1"}', values: 1x8 3x12}
+      - {series: 'gtpd_members{instance="mended", agent="1"}', values: 4x20}
+      - {series: 'gtpd_phase{instance="mended", phase="training"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: GtpdOutOfStep, eval_time: 8m}
+      - alertname: GtpdOutOfStep
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {instance: apart, agent: "0", severity: warning}
+            exp_annotations: {summary: Agent 0 has not held the majority's model for 15 minutes.}
+
+  - name: no agreement
+    interval: 30s
+    input_series:
+      - {series: 'gtpd_phase{instance="restarted", agent="0", phase="agreeing"}', values: 1x15 stale 0 1x25}
+      - {series: 'gtpd_signatures{instance="restarted", agent="0"}', values: 0x15 stale 0x26}
+      - {series: 'gtpd_phase{instance="slow", agent="1", phase="agreeing"}', values: 1x29 0x12}
+      - {series: 'gtpd_signatures{instance="slow", agent="1"}', values: 0x29 3x12}
+    alert_rule_test:
+      - alertname: GtpdNoAgreement
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {instance: restarted, agent: "0", phase: agreeing, severity: critical}
+            exp_annotations: {summary: Agent 0 has tried to agree on one model for 15 minutes.}
+
   - name: a rising loss
     interval: 1m
     input_series:

@@ -1,10 +1,10 @@
 """`gtpd report`: one outcome from the folders that a run's sites hand in. None of them is trusted."""
 
-from collections import defaultdict
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from statistics import median, median_high
+from statistics import median_high
 
 import networkx as nx
 
@@ -15,7 +15,7 @@ from gtpd.plan import Plan
 from gtpd.state.folder import StateFolder
 from gtpd.state.history import Record, read_history
 from gtpd.tasks.settings import FACTORY, SPLIT_TABLE
-from gtpd_lab.outcome import Outcome
+from gtpd_lab.outcome import Outcome, best_certificate
 from gtpd_orchestrator.federation import Federation
 from gtpd_orchestrator.runfile import RunFile
 from gtpd_orchestrator.sections import Byzantine, Network
@@ -24,17 +24,16 @@ from gtpd_orchestrator.topology import Graph
 
 # Ten times the history of an agent with the most neighbours.
 MAX_FILE_BYTES = 32 << 20
-# An agent is called distrusted if most who report on it gave it less than this share of the usual weight.
-DISTRUSTED_BELOW = 0.5
 
 
 def merge_results(paths: Sequence[Path]) -> Outcome:
-    plans, histories = _read(paths)
+    plans, histories, folders = _read(paths)
     if not histories:
         raise InputError(
             f"{paths[0]}: no agent has recorded a round yet; report again once they have trained"
         )
-    graph: Graph = nx.empty_graph(next(iter(plans.values())).agents)
+    first = next(iter(plans.values()))
+    graph: Graph = nx.empty_graph(first.agents)
     graph.add_edges_from((index, other.index) for index, plan in plans.items() for other in plan.neighbours)
     unfinished = {
         agent: f"its history ends at round {history[-1].round} of {plans[agent].rounds}"
@@ -42,11 +41,16 @@ def merge_results(paths: Sequence[Path]) -> Outcome:
         if history[-1].round < plans[agent].rounds
     }
     federation = Federation(_run(plans), graph, {})
-    outcome = Outcome(federation, histories, unfinished, staged=False)
-    return replace(outcome, federation=replace(federation, groups=dict.fromkeys(_distrusted(outcome), 0)))
+    certificate = best_certificate(
+        first.run, ((StateFolder(folders[n]).model, histories[n]) for n in histories)
+    )
+    if certificate and len(certificate.manifest.members) != first.agents:
+        certificate = None
+    outcome = Outcome(federation, histories, unfinished, staged=False, certificate=certificate)
+    return replace(outcome, federation=replace(federation, groups=dict.fromkeys(outcome.discounted, 0)))
 
 
-def _read(paths: Sequence[Path]) -> tuple[dict[int, Plan], dict[int, list[Record]]]:
+def _read(paths: Sequence[Path]) -> tuple[dict[int, Plan], dict[int, list[Record]], dict[int, Path]]:
     plans: dict[int, Plan] = {}
     folders: dict[int, Path] = {}
     histories = {}
@@ -61,14 +65,24 @@ def _read(paths: Sequence[Path]) -> tuple[dict[int, Plan], dict[int, list[Record
         if not folders.setdefault(plan.index, path).samefile(path):
             raise InputError(f"{path} and {folders[plan.index]} both hold agent {plan.index}; leave one out")
         plans[plan.index] = plan
-        neighbours = {neighbour.index for neighbour in plan.neighbours}
         # A staged attacker records no model.
         records = {r.round: r for r in read_history(folder.history) if r.decision_sketch}
-        if any(not 0 < round <= plan.rounds or r.edges.keys() - neighbours for round, r in records.items()):
+        if not all(_fits(record, plan) for record in records.values()):
             raise InputError(f"{folder.history} does not fit {folder.plan}; ask that site for both again")
         if records:
             histories[plan.index] = [records[round] for round in sorted(records)]
-    return plans, histories
+    return plans, histories, folders
+
+
+def _fits(record: Record, plan: Plan) -> bool:
+    neighbours = {neighbour.index for neighbour in plan.neighbours}
+    return (
+        0 < record.round <= plan.rounds
+        and {*record.edges, *record.out, *record.shares.keys() - {plan.index}} <= neighbours
+        and all(share >= 0 for share in record.shares.values())
+        and 0 <= (record.bytes_sent or 0) < 1 << 63
+        and bool(re.fullmatch("[0-9a-f]{64}|", record.model_digest or ""))
+    )
 
 
 def _read_plan(folder: StateFolder) -> Plan:
@@ -87,7 +101,7 @@ def _read_plan(folder: StateFolder) -> Plan:
 
 
 def _shared_settings(plan: Plan) -> object:
-    return plan.run, plan.agents, plan.seed, plan.task, plan.rule
+    return plan.run, plan.agents, plan.seed, plan.task, plan.rule, plan.training
 
 
 def _run(plans: Mapping[int, Plan]) -> RunFile:
@@ -105,16 +119,6 @@ def _run(plans: Mapping[int, Plan]) -> RunFile:
         network=network,
         task=TaskSection().model_copy(update=dict(first.task) | local),
         rule=first.rule,
+        training=first.training,
         byzantine=[Byzantine.model_construct(attack="distrusted")],
     )
-
-
-def _distrusted(outcome: Outcome) -> list[int]:
-    """By medians, so that one site cannot mark an agent that others also report on."""
-    given = defaultdict(list)
-    for (_, sender), stats in outcome.second_half.items():
-        if stats.heard > 0:
-            given[sender].append(stats.total_weight / stats.heard)
-    weights = {sender: median_high(listed) for sender, listed in given.items()}
-    usual = median(weights.values()) if weights else 0.0
-    return [sender for sender, weight in weights.items() if weight < DISTRUSTED_BELOW * usual]

@@ -4,18 +4,24 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
+from statistics import median_high
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gtpd.errors import GtpdError
 from gtpd.files import write_atomically
 from gtpd.plugins import short_name
+from gtpd.rounds.quorums import Quorums
+from gtpd.state.certificate import Certificate, verify_model
 from gtpd.state.history import Record
+from gtpd.state.status import discounted
 from gtpd_orchestrator.federation import Federation
 
 Curve = dict[int, float]  # by round
@@ -73,6 +79,74 @@ class Outcome:
     unfinished: Mapping[int, str]
     # False for results merged from sites' folders: the "attackers" are then the distrusted agents.
     staged: bool = True
+    # Verified, and for a model that an agent's history ends with.
+    certificate: Certificate | None = None
+
+    @cached_property
+    def reporters(self) -> list[int]:
+        """The agents whose records are shown."""
+        agents = self.federation.honest if self.staged else sorted(self.histories)
+        return [agent for agent in agents if self.histories.get(agent)]
+
+    @cached_property
+    def holders(self) -> dict[str | None, list[int]]:
+        """Those who ran to the last round, by their model's digest. It is None for one that nobody shares."""
+        found = defaultdict(list)
+        for agent in self.reporters:
+            if (last := self.histories[agent][-1]).round >= self.federation.run.rounds:
+                found[last.model_digest].append(agent)
+        return dict(found)
+
+    @property
+    def model_digest(self) -> str | None:
+        return next(iter(self.holders)) if len(self.holders) == 1 else None
+
+    @property
+    def signers(self) -> list[int]:
+        endorsements = self.certificate.endorsements if self.certificate else []
+        return sorted(each.signature.agent for each in endorsements)
+
+    @cached_property
+    def witnesses(self) -> dict[int, list[int]]:
+        """For each member that signed two updates for one round, the agents that say they have proof."""
+        found = defaultdict(list)
+        for agent in self.reporters:
+            for culprit in set(self.histories[agent][-1].out):
+                found[culprit].append(agent)
+        return dict(sorted(found.items()))
+
+    def bytes_sent(self, agent: int) -> int | None:
+        return self.histories[agent][-1].bytes_sent if agent in self.reporters else None
+
+    @cached_property
+    def mean_bytes_sent(self) -> int | None:
+        """By the honest agents that finished."""
+        totals = [sent for agent in self.finished if (sent := self.bytes_sent(agent)) is not None]
+        return sum(totals) // len(totals) if totals else None
+
+    @cached_property
+    def shares(self) -> dict[int, float]:
+        """Under gt-pd-c, each member's agreed share of the weight in the second half. Otherwise empty."""
+        half = self.federation.run.rounds // 2
+        late = ([r for r in self.histories[agent] if r.round > half] for agent in self.reporters)
+        return _median_shares(late)
+
+    @cached_property
+    def weights(self) -> dict[int, float]:
+        """What each agent's frames counted for in the second half, when they were heard. By medians, so that
+        one site cannot mark an agent that others also report on."""
+        given, heard = defaultdict(list), defaultdict(list)
+        for (_, sender), stats in self.second_half.items():
+            if 0 < stats.heard <= stats.rounds:
+                given[sender].append(stats.total_weight / stats.heard)
+                heard[sender].append(1 - stats.missing_share)
+        if self.shares:
+            return {agent: self.shares.get(agent, 0.0) / median_high(heard[agent]) for agent in heard}
+        return {sender: median_high(listed) for sender, listed in given.items()}
+
+    @cached_property
+    def discounted(self) -> list[int]:
+        return discounted(self.weights)
 
     @cached_property
     def finished(self) -> list[int]:
@@ -145,6 +219,40 @@ class Outcome:
             for round, records in self.by_round.items()
         }
 
+    @cached_property
+    def shares_by_round(self) -> dict[int, dict[int, float]]:
+        found = {
+            round: _median_shares([record] for record in records.values())
+            for round, records in self.by_round.items()
+        }
+        return {round: shares for round, shares in found.items() if shares}
+
+
+def _median_shares(accounts: Iterable[Iterable[Record]]) -> dict[int, float]:
+    """Over several agents' accounts of the same rounds, which are alike unless one lies or missed some."""
+    listed = defaultdict(list)
+    for records in accounts:
+        sums: dict[int, float] = defaultdict(float)
+        for record in records:
+            for member, share in record.shares.items():
+                sums[member] += share
+        whole = sum(sums.values())
+        for member, share in sums.items() if 0 < whole < math.inf else ():
+            listed[member].append(share / whole)
+    return {member: median_high(shares) for member, shares in sorted(listed.items())}
+
+
+def best_certificate(run: str, models: Iterable[tuple[Path, Sequence[Record]]]) -> Certificate | None:
+    """The one with most signatures, among the model folders that verify and fit their agent's history."""
+    found = []
+    for folder, history in models:
+        with suppress(GtpdError):
+            certificate = verify_model(folder)
+            last = [(run, record.round, record.model_digest) for record in history[-1:]]
+            if [(certificate.manifest.run, certificate.manifest.rounds, certificate.model_digest)] == last:
+                found.append(certificate)
+    return max(found, key=lambda each: len(each.endorsements), default=None)
+
 
 def _edge_stats(records: Iterable[tuple[int, Record]]) -> StatsByEdge:
     edges: StatsByEdge = defaultdict(EdgeStats)
@@ -199,6 +307,7 @@ def summarise(outcome: Outcome) -> dict[str, Any]:
     sent: dict[int, EdgeStats] = dict.fromkeys(federation.graph, EdgeStats())
     for (_, sender), stats in outcome.whole_run.items():
         sent[sender] += stats
+    signers = outcome.signers
     return {
         "rounds": federation.run.rounds,
         "rule": short_name(federation.run.rule.name),
@@ -207,6 +316,12 @@ def summarise(outcome: Outcome) -> dict[str, Any]:
             name: {pick.__name__: pick(outcome.measured(name)) for pick in (mean, lowest, highest)}
             for name in outcome.metric_names
         },
+        "model_digest": outcome.model_digest,
+        "signed_by": signers,
+        "liars_withstood": Quorums(len(federation.graph)).withstood(len(signers)) if signers else None,
+        "bytes_sent": outcome.mean_bytes_sent,
+        "discounted": outcome.discounted,
+        "out": list(outcome.witnesses),
         "edges_kept": {side: stats.kept_share for side, stats in late.items()},
         "edge_weight": {side: stats.weight for side, stats in late.items()},
         "frames_missing": {
@@ -226,6 +341,8 @@ def summarise(outcome: Outcome) -> dict[str, Any]:
                 else None,
                 "accuracy": outcome.metrics.get(agent, {}).get("accuracy"),
                 "metrics": outcome.metrics.get(agent, {}),
+                "share": outcome.shares.get(agent),
+                "bytes_sent": outcome.bytes_sent(agent),
                 "rounds_run": sum(record.rounds_run for record in outcome.histories.get(agent, ())),
                 "frames_missing": sent[agent].missing_share,
                 "unfinished": outcome.unfinished.get(agent),

@@ -2,6 +2,7 @@
 
 import io
 import math
+import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +16,8 @@ from gtpd.errors import InputError, RunError
 from gtpd.files import write_atomically, write_csv
 from gtpd.state.folder import StateFolder
 from gtpd_lab.outcome import Outcome, summarise, write_summary
-from gtpd_lab.report.words import cautions, comparison_rows, site_tables, verdict
+from gtpd_lab.report.ending import model_sentences
+from gtpd_lab.report.words import cautions, comparison_rows, share_rows, site_tables, verdict
 
 REPORT = "report.html"
 ROWS_SHOWN = 25
@@ -73,11 +75,15 @@ def write_results(outcome: Outcome, out: Path, others: Sequence[Outcome] = ()) -
     _write_report(out / REPORT, outcome, others)
 
 
-def write_merged(outcome: Outcome, path: Path) -> None:
+def write_merged(outcome: Outcome, path: Path, summary: Path | None = None) -> None:
     # If the value of `--out` is forgotten, it takes the first folder or file, which must not be overwritten.
     if path.is_dir() or (path.exists() and path.suffix.lower() not in (".html", ".htm")):
         raise InputError(f"--out {path}: this exists, and is no report; name a file, such as report.html")
+    if summary and (summary.is_dir() or summary.suffix.lower() != ".json"):
+        raise InputError(f"--summary {summary}: name a JSON file, such as summary.json")
     _write_report(path, outcome)
+    if summary:
+        write_summary(summary, summarise(outcome))
     print(verdict(outcome))
     _show_sites(outcome)
     print(f"Report: {path}")
@@ -92,9 +98,15 @@ def _write_report(path: Path, outcome: Outcome, others: Sequence[Outcome] = ()) 
 
 def announce(outcomes: Sequence[Outcome], out: Path) -> None:
     """The first outcome is the one whose results are in `out`."""
-    _show(comparison_rows(outcomes))
-    _show_sites(outcomes[0])
-    if outcomes[0].finished:
+    outcome = outcomes[0]
+    _show(comparison_rows(outcomes), wide=True)
+    _show_sites(outcome)
+    if outcome.model_digest:
+        model = agent_folder(out, outcome.holders[outcome.model_digest][0]).model
+        print(f"Model: {model}")
+        if outcome.certificate:
+            print(f"Check it: gtpd verify {shlex.quote(str(model))}")
+    elif outcome.finished:
         print(f"Models: {out / 'agents' / 'N' / 'model'}")
     print(f"Report: {out / REPORT}")
 
@@ -103,12 +115,18 @@ def _show_sites(outcome: Outcome) -> None:
     for table in site_tables(outcome)[:1]:
         print(table.note)
         _show(table.rows if len(table.rows) <= ROWS_SHOWN else [table.rows[0], table.rows[-1]])
+    if outcome.shares:
+        rows = share_rows(outcome)
+        _show(rows[:ROWS_SHOWN])
+        if left_out := len(rows[ROWS_SHOWN:]):
+            print(f"The other {left_out} have more; the report lists them.")
+    print("\n".join(model_sentences(outcome)), flush=True)
     warn(cautions(outcome))
 
 
-def _show(rows: Sequence[Sequence[str]]) -> None:
+def _show(rows: Sequence[Sequence[str]], *, wide: bool = False) -> None:
     (first, *others), *body = rows
-    print_table([Column(first), *(Column(name, justify="right") for name in others)], body)
+    print_table([Column(first), *(Column(name, justify="right") for name in others)], body, wide=wide)
 
 
 def check_finished(outcome: Outcome, out: Path) -> None:

@@ -10,7 +10,7 @@ import networkx as nx
 
 from gtpd.errors import InputError
 from gtpd.plan import Neighbour, Plan
-from gtpd.rules.settings import DEFAULT_RULE, RuleSettings
+from gtpd.rules.settings import CONSENSUS_RULE, DEFAULT_RULE, RuleSettings
 from gtpd_orchestrator.runfile import RunFile
 from gtpd_orchestrator.sections import Byzantine
 from gtpd_orchestrator.topology import (
@@ -24,6 +24,7 @@ from gtpd_orchestrator.topology import (
 
 # No further random graph is tried after this long, so that a hopeless request is refused soon.
 SEARCH_SECONDS = 10
+_TOLERANCE = f"and {CONSENSUS_RULE} withstands only fewer than half"
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,12 @@ class Federation:
     def warnings(self) -> list[str]:
         """Why this run is outside what any rule tolerates."""
         attackers, found = set(self.groups), []
-        if names := [self.run.network.name(agent) for agent in outnumbered(self.graph, attackers)]:
+        beaten = outnumbered(self.graph, attackers, own_vote=self.run.rule.is_consensus)
+        if beaten and self.run.rule.is_consensus:
+            found.append(
+                f"outnumbered: {len(attackers)} of the {len(self.graph)} members attack, {_TOLERANCE}"
+            )
+        elif names := [self.run.network.name(agent) for agent in beaten]:
             found.append(
                 f"outnumbered, with attackers as half or more of their neighbours: {', '.join(names)}"
             )
@@ -98,19 +104,24 @@ class Federation:
 
 def lay_out(run: RunFile) -> Federation:
     """The same run file always gives the same federation."""
-    random = Random(run.seed)
+    random, consensus = Random(run.seed), run.rule.is_consensus
     named = {agent: n for n, group in enumerate(run.byzantine) for agent in group.agents or ()}
     wanted = [n for n, group in enumerate(run.byzantine) if group.agents is None for _ in range(group.size)]
     deadline = time.monotonic() + SEARCH_SECONDS
     for graph in candidate_graphs(run.network, random):
-        placed = place(graph, set(named), len(wanted), random) if wanted else []
-        if run.rule.is_consensus and any(len(graph[agent]) < len(graph) - 1 for agent in graph):
+        if consensus and any(len(graph[agent]) < len(graph) - 1 for agent in graph):
             raise InputError(
                 f"rule.name: {run.rule.name} needs every agent to hear every other; use the complete "
                 f"topology, or {DEFAULT_RULE}"
             )
+        placed = place(graph, set(named), len(wanted), random, own_vote=consensus) if wanted else []
         if placed is not None:
             return Federation(run, graph, named | dict(zip(placed, wanted, strict=True)))
+        if consensus:
+            raise InputError(
+                f"byzantine.count: {len(named) + len(wanted)} of the {len(graph)} members would attack, "
+                f"{_TOLERANCE}; lower count, add agents, or list them with agents = [...]"
+            )
         if time.monotonic() > deadline:
             break
     raise InputError(

@@ -59,11 +59,19 @@ class RunFile(Section):
         run._names_rule = False
         return run
 
+    @property
+    def names_rule(self) -> bool:
+        return self._names_rule
+
     def resuming(self, earlier: "RunFile") -> Self:
         """A run that names no rule goes on under the default that it was started with."""
         if self._names_rule or earlier.rule.name not in (CONSENSUS_RULE, DEFAULT_RULE):
             return self
-        return self.model_copy(update={"rule": self.rule.model_copy(update={"name": earlier.rule.name})})
+        return self.under(earlier.rule.name)
+
+    def under(self, rule: str) -> Self:
+        """For a change between the two default rules, which take the same keys."""
+        return self.model_copy(update={"rule": self.rule.model_copy(update={"name": rule})})
 
     @model_validator(mode="after")
     def _check(self) -> Self:

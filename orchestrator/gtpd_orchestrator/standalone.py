@@ -13,6 +13,7 @@ from gtpd.addresses import WILDCARDS, Reservation, dialable, join_address, split
 from gtpd.errors import InputError
 from gtpd.net.enrolment import read_invitation
 from gtpd.net.server import serving_probes
+from gtpd.plugins import short_name
 from gtpd_orchestrator.delivery import InvitationDelivery, for_agent
 from gtpd_orchestrator.enrolment import EnrolmentService, EnrolmentStore
 from gtpd_orchestrator.manifest import RunManifest
@@ -89,6 +90,7 @@ def _explain(store: EnrolmentStore, state: Path, public: str) -> None:
         print(f"warning: {warning}", file=sys.stderr)
     print(
         f"Enrolling {len(federation.graph)} agents at {public}. Their invitations are in {state / 'invites'}."
+        f" The rule is {short_name(federation.run.rule.name)}."
     )
     if federation.run.task.is_table:
         print("Each site gives its own table with --data FILE, and trains on all that it does not hold out.")

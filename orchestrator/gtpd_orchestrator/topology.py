@@ -93,10 +93,11 @@ def _check_degree(degree: int) -> None:
 SEARCH_STEPS = 2000
 
 
-def outnumbered(graph: Graph, attackers: Set[int]) -> dict[int, int]:
-    """The honest agents with more attackers beside them than they tolerate, and by how many."""
+def outnumbered(graph: Graph, attackers: Set[int], *, own_vote: bool) -> dict[int, int]:
+    """The honest agents with more attackers beside them than they tolerate, and by how many. With `own_vote`
+    an agent counts itself among the majority, as under gt-pd-c."""
     beside = Counter(agent for attacker in attackers for agent in graph[attacker] if agent not in attackers)
-    excess = {agent: count - tolerated(len(graph[agent])) for agent, count in sorted(beside.items())}
+    excess = {agent: n - tolerated(len(graph[agent]) + own_vote) for agent, n in sorted(beside.items())}
     return {agent: over for agent, over in excess.items() if over > 0}
 
 
@@ -104,24 +105,24 @@ def honest_connected(graph: Graph, attackers: Set[int]) -> bool:
     return nx.is_connected(graph.subgraph(set(graph) - attackers))
 
 
-def place(graph: Graph, named: Set[int], count: int, random: Random) -> list[int] | None:
+def place(graph: Graph, named: Set[int], count: int, random: Random, *, own_vote: bool) -> list[int] | None:
     """`count` more attackers beside those that the user named, or None if no fair placement is found."""
     free = sorted(set(graph) - named)
     random.shuffle(free)
     if math.comb(len(free), count) > SEARCH_STEPS:
-        return _search(graph, named, free[:count], free[count:], random)
+        return _search(graph, named, free[:count], free[count:], random, own_vote)
     for chosen in combinations(free, count):
         attackers = {*named, *chosen}
-        if not outnumbered(graph, attackers) and honest_connected(graph, attackers):
+        if not outnumbered(graph, attackers, own_vote=own_vote) and honest_connected(graph, attackers):
             return list(chosen)
     return None
 
 
 def _search(
-    graph: Graph, named: Set[int], chosen: list[int], honest: list[int], random: Random
+    graph: Graph, named: Set[int], chosen: list[int], honest: list[int], random: Random, own_vote: bool
 ) -> list[int] | None:
     """Swaps an attacker beside an outnumbered agent with an honest one, unless that makes matters worse."""
-    excess = outnumbered(graph, {*named, *chosen})
+    excess = outnumbered(graph, {*named, *chosen}, own_vote=own_vote)
     for _ in range(SEARCH_STEPS):
         if not excess and honest_connected(graph, {*named, *chosen}):
             return chosen
@@ -129,7 +130,7 @@ def _search(
         one = random.choice([n for n, agent in enumerate(chosen) if agent in crowd] or range(len(chosen)))
         other = random.randrange(len(honest))
         trial = [*chosen[:one], honest[other], *chosen[one + 1 :]]
-        trial_excess = outnumbered(graph, {*named, *trial})
+        trial_excess = outnumbered(graph, {*named, *trial}, own_vote=own_vote)
         if sum(trial_excess.values()) <= sum(excess.values()):
             honest[other], chosen, excess = chosen[one], trial, trial_excess
     return None

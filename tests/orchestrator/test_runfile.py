@@ -28,7 +28,7 @@ def load(tmp_path):
 
 def test_every_key_has_a_default(load):
     run = load("")
-    assert (run.rounds, run.network.size, run.task.data, run.rule.name) == (600, 10, "digits", "gt-pd-a")
+    assert (run.rounds, run.network.size, run.task.data, run.rule.name) == (600, 10, "digits", "gt-pd-c")
 
 
 @pytest.mark.parametrize(

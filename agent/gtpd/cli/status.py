@@ -31,9 +31,6 @@ def status(
     print(json.dumps(asdict(found), indent=1) if as_json else describe(found))
 
 
-HEADINGS = ("neighbour", "link", "round", "trust", "weight", "kept", "dropped", "missing", "rejected", "")
-
-
 def describe(status: Status) -> str:
     compared = [name for name in status.metrics if ALONE + name in status.metrics]
     columns = ("", ALONE, BASELINE)
@@ -44,18 +41,45 @@ def describe(status: Status) -> str:
         status.reason,
         ", ".join(f"{name} {_number(value, 4)}" for name, value in figures.items()),
     ]
+    lines += _one_model(status)
     live = status.phase in LIVE_PHASES
     if live and status.metrics_address:
         lines.append(f"metrics at http://{status.metrics_address}/metrics")
     if status.refused:
         lines.append(f"connections refused: {_counts(status.refused)}")
-    table = _aligned([HEADINGS, *(_row(neighbour, live) for neighbour in status.neighbours)])
+    voted = status.mean_share is not None
+    cells = [_row(neighbour, live, voted) for neighbour in status.neighbours]
+    table = _aligned([tuple(cells[0]), *(tuple(row.values()) for row in cells)])
     if compared:
         rows = [(name, *(_number(status.metrics.get(p + name), 4) for p in columns)) for name in compared]
         heading = f"{_number(status.metrics.get(HELD_OUT), 0)} held-out rows"
         table = [*_aligned([(heading, "together", "alone", "baseline"), *rows]), "", *table]
     odd = (f"{view.name} is set up differently: {view.differs}" for view in status.neighbours if view.differs)
-    return "\n".join([*filter(None, lines), "", *table, *odd])
+    proved = (
+        f"{view.name} signed two updates for one round; the proof is proofs/agent-{view.index}.json"
+        for view in status.neighbours
+        if view.out
+    )
+    return "\n".join([*filter(None, lines), "", *table, *odd, *proved])
+
+
+def _one_model(status: Status) -> list[str]:
+    """Nothing, unless the rule is gt-pd-c."""
+    members, lines = 1 + len(status.neighbours), []
+    if status.model_digest:
+        lines.append(f"model {status.model_digest}")
+        if status.signatures:
+            lines.append(f"signed by {status.signatures} of the {members} members; check it with gtpd verify")
+    elif status.in_step is not None:
+        warning = "" if 2 * status.in_step > members else "OUT OF STEP: only "
+        lines.append(f"{warning}{status.in_step} of the {members} members began the round with this model")
+    if status.mean_share is not None:
+        verb = "are DISCOUNTED, to" if status.discounted else "have"
+        lines.append(
+            f"this site's updates {verb} {status.mean_share:.1%} of the weight; "
+            f"an equal share is {1 / members:.1%}"
+        )
+    return lines
 
 
 def _aligned(rows: list[tuple[str, ...]]) -> list[str]:
@@ -63,18 +87,27 @@ def _aligned(rows: list[tuple[str, ...]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def _row(neighbour: NeighbourStatus, live: bool) -> tuple[str, ...]:
+def _row(neighbour: NeighbourStatus, live: bool, voted: bool) -> dict[str, str]:
+    """By heading. Where weights are `voted` on, our own is only a vote, and the agreed share comes first."""
     link = "denied" if neighbour.denied else "-" if not live else "up" if neighbour.connected else "down"
-    return (
-        neighbour.name,
-        link,
-        str(neighbour.round),
-        _number(neighbour.trust, 2),
-        _number(neighbour.weight, 2),
-        *map(str, (neighbour.kept, neighbour.dropped, neighbour.missing)),
-        _counts(neighbour.rejected) or "0",
-        "distrusted" if neighbour.distrusted else "",
-    )
+    weights = {"trust": _number(neighbour.trust, 2), "weight": _number(neighbour.weight, 2)}
+    if voted:
+        weights = {
+            "share": f"{neighbour.mean_share or 0:.1%}",
+            "our vote": _number(neighbour.weight, 2),
+            "model": {True: "same", False: "other", None: "-"}[neighbour.same_model],
+        }
+    return {
+        "neighbour": neighbour.name,
+        "link": link,
+        "round": str(neighbour.round),
+        **weights,
+        "kept": str(neighbour.kept),
+        "dropped": str(neighbour.dropped),
+        "missing": str(neighbour.missing),
+        "rejected": _counts(neighbour.rejected) or "0",
+        "": neighbour.standing,
+    }
 
 
 def _counts(counts: dict[str, int]) -> str:

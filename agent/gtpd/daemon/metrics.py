@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from gtpd.addresses import split_address
 from gtpd.codecs.dense import Reason
+from gtpd.rules.settings import CONSENSUS_RULE
 from gtpd.state.status import Phase, Status
 
 # The labels' values, then the sample's. Every label is bounded.
@@ -22,6 +23,8 @@ class StatusCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._own()
         yield from self._neighbours()
+        if self._status.rule == CONSENSUS_RULE:
+            yield from self._consensus()
 
     def _family(self, name: str, meaning: str, labels: Sequence[str], samples: Iterable[Sample]) -> Metric:
         kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
@@ -66,6 +69,7 @@ class StatusCollector(Collector):
             ("round", "The highest round that it has claimed.", "round"),
             ("trust_ratio", "Running mean of the probability of keeping its edge.", "trust"),
             ("weight_ratio", "Running mean of kept times clipped.", "weight"),
+            ("discounted", "1 while it has under half the median agent's weight.", "discounted"),
             ("streams_total", "Streams opened; each after the first replaced a broken one.", "streams"),
             ("kept_rounds_total", "Rounds in which its edge was kept.", "kept"),
             ("dropped_rounds_total", "Rounds in which its edge was dropped.", "dropped"),
@@ -73,8 +77,7 @@ class StatusCollector(Collector):
             ("sent_bytes_total", "Bytes sent to it.", "bytes_sent"),
             ("received_bytes_total", "Bytes received from it.", "bytes_received"),
         ):
-            samples = [(view.index, getattr(view, attribute)) for view in views]
-            yield self._family(f"neighbour_{name}", meaning, ["neighbour"], samples)
+            yield self._of_neighbours(name, meaning, attribute)
         lags = [(view.index, max(0, status.round - view.round)) for view in views]
         yield self._family("neighbour_staleness_rounds", "How far it is behind us.", ["neighbour"], lags)
         for name, meaning, attribute in (
@@ -93,6 +96,26 @@ class StatusCollector(Collector):
         ]
         labels = ["neighbour", "reason"]
         yield self._family("neighbour_rejected_frames_total", "Frames refused.", labels, rejected)
+
+    def _consensus(self) -> Iterator[Metric]:
+        status = self._status
+        for name, meaning, value in (
+            ("members", "Members of the run, this one too.", 1 + len(status.neighbours)),
+            ("members_in_step", "Those who began the last round with its model.", status.in_step),
+            ("share_ratio", "Running mean of its own agreed share of the weight.", status.mean_share),
+            ("discounted", "1 while it has under half the median member's share.", status.discounted),
+            ("signatures", "Members who have signed its final model.", status.signatures or 0),
+        ):
+            yield self._family(name, meaning, [], [[value]])
+        digests = [(status.model_digest, 1)] if status.model_digest else []
+        yield self._family("model_info", "The agreed model.", ["digest"], digests)
+        yield self._of_neighbours("share_ratio", "Running mean of its agreed share.", "mean_share")
+        yield self._of_neighbours("same_model", "1 if it was last heard with our model.", "same_model")
+        yield self._of_neighbours("out", "1 once it is proved to have signed two updates.", "out")
+
+    def _of_neighbours(self, name: str, meaning: str, attribute: str) -> Metric:
+        samples = [(view.index, getattr(view, attribute)) for view in self._status.neighbours]
+        return self._family(f"neighbour_{name}", meaning, ["neighbour"], samples)
 
 
 def serve_metrics(address: str, status: Status) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -14,8 +15,16 @@ from gtpd.errors import RunError, first_cause
 from gtpd.rules.rule import Verdict
 from gtpd.state.folder import StateFolder
 from gtpd.state.history import Pace, Record, append_record, read_history, record_due, rewind_history
-from gtpd.state.records import CountSketch, RecordBuilder
-from gtpd.state.status import NeighbourStatus, Status, encode_status, finite, read_status, write_status
+from gtpd.state.records import CountSketch, RecordBuilder, model_digest
+from gtpd.state.status import (
+    NeighbourStatus,
+    Status,
+    discounted,
+    encode_status,
+    finite,
+    read_status,
+    write_status,
+)
 from gtpd.training.flat_model import FlatModel
 from gtpd.training.local_update import takes_steps
 
@@ -69,6 +78,9 @@ class Recorder:
         self._sketch = CountSketch(model.size, plan.seed)
         self._records = RecordBuilder([[view.index for view in status.neighbours]], self._sketch)
         self._stopwatch = Stopwatch()
+        self._consensus = plan.rule.is_consensus
+        self._shares: dict[int, float] = defaultdict(float)
+        self._standings: dict[int, str] = {}
         self._sent_before = 0
         if records := rewind_history(self._history, status.round):
             self._sent_before = records[-1].bytes_sent or 0
@@ -83,6 +95,7 @@ class Recorder:
         columns = (verdict.present, verdict.kept, verdict.trust, verdict.scores, verdict.clip)
         for view, *row in zip(self._status.neighbours, *(c.tolist()[0] for c in columns), strict=True):
             _update(view, *row)
+        self._weigh(verdict.present.tolist()[0])
         self._stopwatch.round_ended()
 
         if record_due(round, following, self._rounds, takes_steps=self._takes_steps):
@@ -90,12 +103,21 @@ class Recorder:
             [record] = self._records.close(
                 following - 1, decision, verdict, [self._model.evaluate(decision[0])], pace
             )
+            record.shares, self._shares = dict(self._shares), defaultdict(float)
+            # Under gt-pd-c the run has no result until the members have agreed.
+            if record.round >= self._rounds and not self._consensus:
+                record.model_digest = model_digest(
+                    self._model.state_dict(decision[0]), self._model.task.model
+                )
             self._append(record)
             if self._takes_steps:
                 self._stopwatch.restart()
             metrics = {name: value and float(f"{value:.4g}") for name, value in self._status.metrics.items()}
-            distrusted = [view.index for view in self._status.neighbours if view.distrusted]
-            log.info("progress", extra={"round": record.round, "metrics": metrics, "distrusted": distrusted})
+            doubted = {
+                "distrusted": [view.index for view in self._status.neighbours if view.distrusted],
+                "discounted": [view.index for view in self._status.neighbours if view.discounted],
+            }
+            log.info("progress", extra={"round": record.round, "metrics": metrics, **doubted})
 
     def agreed(self, decision: Tensor, digest: str, *, changed: bool) -> None:
         """Makes the last record that of the agreed model (d,), which may not be the one we ended with."""
@@ -108,7 +130,35 @@ class Recorder:
         rewind_history(self._history, self._rounds - 1)
         self._append(record)
 
+    def _weigh(self, present: Sequence[bool]) -> None:
+        """Finds whose updates count for little. One that is simply absent is not said to be discounted."""
+        status, views = self._status, self._status.neighbours
+        if self._consensus:
+            self._add_shares()
+            weights = {status.index: status.mean_share} | {view.index: view.mean_share for view in views}
+        else:
+            weights = {view.index: view.weight for view in views}
+        low = discounted({agent: weight for agent, weight in weights.items() if weight is not None})
+        status.discounted = status.index in low
+        for view, heard in zip(views, present, strict=True):
+            view.discounted = view.index in low and view.trust is not None and (heard or view.connected)
+            if view.standing != self._standings.get(view.index, "") and (view.standing or heard):
+                self._standings[view.index] = view.standing
+                log.info(view.standing or "trusted again", extra={"neighbour": view.index})
+
+    def _add_shares(self) -> None:
+        status = self._status
+        shares = {view.index: view.share or 0.0 for view in status.neighbours}
+        # A round that we skipped shows nothing.
+        if any(shares.values()):
+            shares[status.index] = max(0.0, 1 - sum(shares.values()))
+            members: list[Status | NeighbourStatus] = [status, *status.neighbours]
+            for member in members:
+                member.mean_share = _smooth(member.mean_share, shares[member.index])
+                self._shares[member.index] += shares[member.index]
+
     def _append(self, record: Record) -> None:
+        record.out = [view.index for view in self._status.neighbours if view.out]
         record.bytes_sent = self._sent_before + self._bytes_sent()
         append_record(self._history, record)
         self._show(record)
@@ -127,14 +177,11 @@ def _update(
     if not present:
         view.missing += 1
         return
-    was_distrusted = view.distrusted
     view.kept += kept
     view.dropped += not kept
     view.scores, view.clip = list(map(finite, scores)), list(map(finite, clip))
     view.trust = _smooth(view.trust, trust)
     view.weight = _smooth(view.weight, sum(clip) / len(clip) if kept else 0.0)
-    if view.distrusted != was_distrusted:
-        log.info("distrusted" if view.distrusted else "trusted again", extra={"neighbour": view.index})
 
 
 def _smooth(mean: float | None, value: float) -> float | None:
@@ -145,7 +192,8 @@ def first_status(enrolled: EnrolledAgent, channels: Sequence[str], round: int) -
     plan = enrolled.plan
     neighbours = [NeighbourStatus(neighbour.index, neighbour.name) for neighbour in plan.neighbours]
     # An agent that has nothing left to learn keeps what it learnt of its neighbours.
-    if round >= plan.rounds and (earlier := read_status(enrolled.folder)):
+    earlier = read_status(enrolled.folder) if round >= plan.rounds else None
+    if earlier:
         neighbours = earlier.neighbours
         for view in neighbours:
             view.connected = False
@@ -157,6 +205,8 @@ def first_status(enrolled: EnrolledAgent, channels: Sequence[str], round: int) -
         channels=list(channels),
         neighbours=neighbours,
         round=round,
+        mean_share=earlier.mean_share if earlier else None,
+        discounted=bool(earlier and earlier.discounted),
         address=enrolled.identity.listen or "",
         certificate_expiry=enrolled.identity.credentials.expiry,
     )

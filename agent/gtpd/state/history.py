@@ -50,6 +50,10 @@ class Record(BaseModel):
     decision_sketch: list[float] = []
     correction_sketch: list[float] = []
     edges: dict[int, EdgeRecord] = {}
+    # Under gt-pd-c, for each member and this one too: its agreed share of each step, summed over the rounds.
+    shares: dict[int, float] = {}
+    # The members that are proved to have signed two updates for one round.
+    out: list[int] = []
     # Since the run began, to all neighbours.
     bytes_sent: int | None = None
     # Of all the parameters as they are saved. Only a finished run's last record has it.

@@ -4,17 +4,24 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from gtpd.aggregators.arrays import to_numpy
 from gtpd.rules.rule import Verdict
+from gtpd.state.digests import joint_digest, tensor_digests
 from gtpd.state.history import EdgeRecord, Pace, Record
 
 # A norm is estimated to about 6%.
 SKETCH_SIZE = 128
 # A vector is read a piece at a time, so that no copy of it is made.
 SKETCH_PIECE = 1024 * SKETCH_SIZE
+
+
+def model_digest(weights: Mapping[str, Tensor], model: nn.Module) -> str:
+    """What `gtpd verify` would print for these saved weights of the model: its buffers are left out."""
+    names = weights.keys() & {name for name, _ in model.named_parameters(remove_duplicate=False)}
+    return joint_digest(tensor_digests({name: weights[name] for name in names}), names).hex()
 
 
 class CountSketch:

@@ -5,7 +5,9 @@ Plain dataclasses, because `gtpd status` should answer at once.
 
 import json
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from statistics import median_high
 from typing import Literal
 
 from gtpd.files import is_owned, write_atomically
@@ -15,6 +17,13 @@ Phase = Literal["starting", "training", "paused", "agreeing", "finished", "stopp
 LIVE_PHASES = ("starting", "training", "paused", "agreeing")
 # A neighbour that is kept less often than this is called distrusted.
 DISTRUST_BELOW = 0.5
+# An agent that is given less than this share of the median agent's weight is called discounted.
+DISCOUNT_BELOW = 0.5
+
+
+def discounted(weights: Mapping[int, float]) -> list[int]:
+    usual = median_high(weights.values()) if weights else 0.0
+    return sorted(agent for agent, weight in weights.items() if weight < DISCOUNT_BELOW * usual)
 
 
 @dataclass
@@ -28,6 +37,9 @@ class NeighbourStatus:
     # Running means over about ten rounds; None until it is heard.
     trust: float | None = None
     weight: float | None = None
+    # Under gt-pd-c: the same mean of `share`, in which a round that it missed counts as 0.
+    mean_share: float | None = None
+    discounted: bool = False
     # From the last round in which it was heard, for each channel.
     scores: list[float | None] = field(default_factory=list)
     clip: list[float | None] = field(default_factory=list)
@@ -48,6 +60,12 @@ class NeighbourStatus:
     @property
     def distrusted(self) -> bool:
         return self.trust is not None and self.trust < DISTRUST_BELOW
+
+    @property
+    def standing(self) -> str:
+        """The gravest word that fits, or none."""
+        words = {"out": self.out, "distrusted": self.distrusted, "discounted": self.discounted}
+        return next(filter(words.get, words), "")
 
 
 @dataclass
@@ -74,6 +92,9 @@ class Status:
     in_step: int | None = None
     model_digest: str = ""
     signatures: int | None = None
+    # Under gt-pd-c: what the members' votes make of this agent's own updates, as for a neighbour.
+    mean_share: float | None = None
+    discounted: bool = False
     address: str = ""
     metrics_address: str = ""
     certificate_expiry: float = 0.0

@@ -144,13 +144,16 @@ def report(
     folders: Annotated[
         list[Path],
         typer.Argument(
-            help="Each site's state folder, or its plan.json and history.jsonl.", metavar="DIR..."
+            help="Each site's state folder, or its plan.json, history.jsonl and model/.", metavar="DIR..."
         ),
     ],
     out: Annotated[Path, typer.Option(help="The page to write.", metavar="FILE")] = Path("report.html"),
+    summary: Annotated[
+        Path | None, typer.Option(help="Also write the figures here, as in summary.json.", metavar="FILE")
+    ] = None,
 ) -> None:
     """Make one report from the folders that sites hand in."""
     from gtpd_lab.merge_results import merge_results
     from gtpd_lab.results import write_merged
 
-    write_merged(merge_results(folders), out)
+    write_merged(merge_results(folders), out, summary)

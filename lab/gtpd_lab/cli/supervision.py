@@ -23,12 +23,13 @@ from gtpd.daemon.options import AgentOptions
 from gtpd.errors import InputError
 from gtpd.plugins import parse_factory
 from gtpd.rules.registry import make_rule
+from gtpd.rules.settings import CONSENSUS_RULE
 from gtpd.state.history import read_history
-from gtpd.state.status import LIVE_PHASES, Status, current_status
+from gtpd.state.status import LIVE_PHASES, NeighbourStatus, Status, current_status
 from gtpd_lab.byzantine import real_attack
 from gtpd_lab.cli.byzantine import run_byzantine
 from gtpd_lab.cli.launcher import Launch, launched
-from gtpd_lab.outcome import Outcome
+from gtpd_lab.outcome import Outcome, best_certificate
 from gtpd_lab.results import LINE_SECONDS, agent_folder
 from gtpd_orchestrator.federation import Federation
 from gtpd_orchestrator.manifest import RunManifest
@@ -54,7 +55,9 @@ def train(manifest: RunManifest, out: Path, device: str) -> Outcome:
         _refuse_stale(federation, out)
         print("This run had already finished, so nothing was trained. These are its results.")
     histories = {agent: read_history(agent_folder(out, agent).history) for agent in federation.graph}
-    return Outcome(federation, histories, _unfinished(federation, out))
+    models = ((agent_folder(out, agent).model, histories[agent]) for agent in federation.honest)
+    certificate = best_certificate(manifest.id, models)
+    return Outcome(federation, histories, _unfinished(federation, out), certificate=certificate)
 
 
 def _refuse_stale(federation: Federation, out: Path) -> None:
@@ -127,28 +130,52 @@ class ProgressTracker:
         self._marks: deque[tuple[float, int]] = deque(maxlen=READINGS)
 
     def read(self, statuses: Sequence[Status], now: float) -> Reading:
-        going = [status for status in statuses if status.phase in ("training", "paused", "finished")]
+        going = [
+            status for status in statuses if status.phase in ("training", "paused", "agreeing", "finished")
+        ]
         if not going:
             return Reading(0, "starting: agents are enrolling and connecting", [])
         round = median_low(status.round for status in going)
         parts = [f"round {round}/{self._rounds}"]
-        if accuracies := [value for status in going if (value := status.metrics.get("accuracy")) is not None]:
-            parts.append(f"accuracy {fmean(accuracies):.1%} (worst {min(accuracies):.1%})")
+        consensus, latest = going[0].rule == CONSENSUS_RULE, max(s.evaluated_round or 0 for s in going)
+        # One model's score in two different rounds would look like two models'.
+        scored = [status for status in going if not consensus or status.evaluated_round == latest]
+        if accuracies := [value for s in scored if (value := s.metrics.get("accuracy")) is not None]:
+            worst = f" (worst {min(accuracies):.1%})" if len(set(accuracies)) > 1 else ""
+            parts.append(f"accuracy {fmean(accuracies):.1%}{worst}")
         self._marks.append((now, round))
         then, before = self._marks[0]
         if before < round < self._rounds:
             minutes, seconds = divmod(int((self._rounds - round) * (now - then) / (round - before)) + 1, 60)
             parts.append(f"{minutes}:{seconds:02} left")
+        if any(status.phase == "agreeing" for status in going):
+            parts.append("agreeing on one model")
 
         views = [view for status in going for view in status.neighbours]
-        watchers = Counter(view.name for view in views)
-        distrusted = Counter(view.name for view in views if view.distrusted).most_common()
-        details = [f"distrusted: {_some([f'{name} by {n} of {watchers[name]}' for name, n in distrusted])}"]
+        details = _shares(views) if consensus else _trust(views)
         if troubled := [
             s for s in statuses if s.phase == "paused" or s.phase not in (*LIVE_PHASES, "finished")
         ]:
             details.append(_some([f"{status.name} {status.phase}" for status in troubled]))
         return Reading(round, "  ".join(parts), details)
+
+
+def _trust(views: Sequence[NeighbourStatus]) -> list[str]:
+    watchers = Counter(view.name for view in views)
+    lines: list[str] = []
+    for word in ("distrusted", "discounted"):
+        counts = Counter(view.name for view in views if view.standing == word).most_common()
+        if counts or not lines:
+            lines.append(f"{word}: {_some([f'{name} by {n} of {watchers[name]}' for name, n in counts])}")
+    return lines
+
+
+def _shares(views: Sequence[NeighbourStatus]) -> list[str]:
+    """The weights are agreed, so one agent's word is enough."""
+    out = sorted({view.name for view in views if view.out})
+    low = {view.name: view.mean_share or 0.0 for view in views if view.discounted and view.name not in out}
+    lines = [f"discounted: {_some([f'{name} to {low[name]:.1%}' for name in sorted(low)])}"]
+    return [*lines, f"out: {_some(out)}"] if out else lines
 
 
 def _some(items: Sequence[str]) -> str:

@@ -63,8 +63,8 @@ class Series:
     colour: str
 
 
-def chart(lines: Sequence[Line], *, share: bool = False, log: bool = False) -> str:
-    """Metrics over the rounds. A share is drawn in percent, from 0 to 100."""
+def chart(lines: Sequence[Line], *, share: bool = False, log: bool = False, top: float = 1.0) -> str:
+    """Metrics over the rounds. A share is drawn in percent, from 0 to `top`."""
     with _drawing() as axes:
         drawn = []
         for line in lines:
@@ -76,7 +76,7 @@ def chart(lines: Sequence[Line], *, share: bool = False, log: bool = False) -> s
                 low, high = values - np.array(line.margins), values + np.array(line.margins)
                 axes.fill_between(list(line.curve), low, high, color=line.colour, alpha=0.15, linewidth=0)
         if share:
-            axes.set_ylim(-0.02, 1.02)
+            axes.set_ylim(-0.02 * top, 1.02 * top)
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         else:
             _scale(axes, [value for line in lines for value in line.curve.values()], log=log)

@@ -1,7 +1,7 @@
 """A run's report: its graph and its charts. The template escapes everything but the charts."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -11,6 +11,7 @@ from gtpd.plugins import short_name
 from gtpd.state.history import ALONE, Record
 from gtpd_lab.outcome import (
     HIGHER_IS_BETTER,
+    Curve,
     EdgeStats,
     Outcome,
     across,
@@ -23,8 +24,9 @@ from gtpd_lab.outcome import (
     total,
     tracking_error,
 )
-from gtpd_lab.report import words
+from gtpd_lab.report import formats, words
 from gtpd_lab.report.charts import ATTACKER, HONEST, OTHERS, Line, chart
+from gtpd_lab.report.ending import model_sentences
 
 RADIUS = 165
 LABEL_LENGTH = 13
@@ -88,8 +90,8 @@ def _draw_graph(outcome: Outcome) -> Drawing:
                 hostile=one in attackers or other in attackers,
                 dropped=stats.kept <= words.SHUT_OUT * stats.rounds,
                 strength=min(2.5, weight / usual) if usual > 0 else weight,
-                title=f"{nodes[one].name} – {nodes[other].name}: {words.percent(stats.kept_share, 0)} kept, "
-                f"weight {weight:.2f}",
+                title=f"{nodes[one].name} – {nodes[other].name}: weight {weight:.2f}, "
+                f"{formats.percent(stats.kept_share, 0)} kept",
             )
         )
     strokes.sort(key=lambda stroke: stroke.hostile)
@@ -105,7 +107,7 @@ def templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["percent"] = words.percent
+    environment.filters |= {"percent": formats.percent, "size": formats.size}
     return environment
 
 
@@ -120,6 +122,11 @@ def render(outcome: Outcome, others: Sequence[Outcome] = ()) -> str:
         grids=words.site_tables(outcome),
         summary=summarise(outcome),
         verdict=words.verdict(outcome),
+        ending=model_sentences(outcome),
+        consensus=federation.run.rule.is_consensus,
+        shares=outcome.shares,
+        attackers_share=words.attackers_share(outcome),
+        standings={agent: words.standing(outcome, agent) for agent in federation.graph},
         who=words.who_attacked(federation),
         relative_weight=words.relative_weight(outcome),
         cautions=[*(federation.warnings() if outcome.staged else ()), *words.cautions(outcome)],
@@ -141,30 +148,25 @@ def _charts(outcome: Outcome, others: Sequence[Outcome]) -> list[tuple[str, str,
         ]
 
     ours, theirs = ("honest", "attackers") if outcome.staged else ("trusted", "the distrusted")
-    weights = [Line(f"from {ours} agents", outcome.weight_curve(federation.honest))]
-    if federation.attackers:
-        weights.append(Line(f"from {theirs}", outcome.weight_curve(federation.attackers), ATTACKER))
+    consensus = federation.run.rule.is_consensus
     charts = [
-        (
-            "Edge weight",
-            "Kept × clipped. A stealthy attacker is clipped rather than dropped.",
-            chart(weights, share=True),
-        ),
+        (_share_chart if consensus else _weight_chart)(outcome, ours, theirs),
         ("Loss", f"The {ours} agents' mean, on their own batches.", chart(by_rule(mean_loss), log=True)),
-        (
-            "Disagreement",
-            f"How far {ours} models are from their mean.",
-            chart(by_rule(disagreement), log=True),
-        ),
     ]
-    # The trackers' errors cancel only over all the agents.
-    if not set(outcome.absent).intersection(federation.honest):
-        note = f"How far the {ours} trackers' mean is from the {ours} gradient."
-        charts.append(("Tracking error", note, chart(by_rule(tracking_error), log=True)))
+    # Under gt-pd-c all hold one model, and there is no tracker.
+    if not consensus:
+        note = f"How far {ours} models are from their mean."
+        charts.append(("Disagreement", note, chart(by_rule(disagreement), log=True)))
+        # The trackers' errors cancel only over all the agents.
+        if not set(outcome.absent).intersection(federation.honest):
+            note = f"How far the {ours} trackers' mean is from the {ours} gradient."
+            charts.append(("Tracking error", note, chart(by_rule(tracking_error), log=True)))
     if name := outcome.headline:
         picks = {"mean": mean, "worst": lowest}
         if name not in HIGHER_IS_BETTER:
             picks = {"mean": mean, "lowest": lowest, "highest": highest}
+        if outcome.curve(across(name, lowest)) == outcome.curve(across(name, highest)):
+            picks = {"together": mean}
         lines = [
             Line(word, outcome.curve(across(name, pick)), dashed=pick is not mean)
             for word, pick in picks.items()
@@ -177,3 +179,31 @@ def _charts(outcome: Outcome, others: Sequence[Outcome]) -> list[tuple[str, str,
         title = "Accuracy" if name == "accuracy" else words.title(name)
         charts.insert(0, (title, note, chart(lines, share=name == "accuracy")))
     return charts
+
+
+def _weight_chart(outcome: Outcome, ours: str, theirs: str) -> tuple[str, str, str]:
+    federation = outcome.federation
+    lines = [Line(f"from {ours} agents", outcome.weight_curve(federation.honest))]
+    if federation.attackers:
+        lines.append(Line(f"from {theirs}", outcome.weight_curve(federation.attackers), ATTACKER))
+    note = "Kept × clipped. A stealthy attacker is clipped rather than dropped."
+    return "Edge weight", note, chart(lines, share=True)
+
+
+def _share_chart(outcome: Outcome, ours: str, theirs: str) -> tuple[str, str, str]:
+    federation = outcome.federation
+
+    def curve(agents: Collection[int], pick: Callable[[Iterable[float]], float]) -> Curve:
+        by_round = outcome.shares_by_round.items()
+        return {round: pick(shares.get(agent, 0.0) for agent in agents) for round, shares in by_round}
+
+    lines = [
+        Line(f"{ours}, mean", curve(federation.honest, mean)),
+        Line(f"{ours}, lowest", curve(federation.honest, lowest), dashed=True),
+    ]
+    if federation.attackers:
+        lines.append(Line(theirs, curve(federation.attackers, mean), ATTACKER))
+    equal = 1 / len(federation.graph)
+    top = min(1.0, 1.2 * max([equal, *(share for line in lines for share in line.curve.values())]))
+    note = f"One member's, as the votes decided it. An equal share is {formats.percent(equal)}."
+    return "Share of the weight", note, chart(lines, share=True, top=top)

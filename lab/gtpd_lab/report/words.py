@@ -2,17 +2,18 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gtpd.plugins import short_name
 from gtpd.schema import tidy
 from gtpd.state.history import ALONE, BASELINE, HELD_OUT, RECALL
 from gtpd_lab.outcome import HIGHER_IS_BETTER, Outcome, lowest, mean, summarise, total
+from gtpd_lab.report.ending import proof_sentences
+from gtpd_lab.report.formats import NAMES_LISTED, listed, number, percent, size
 from gtpd_orchestrator.federation import Federation
 
-NAMES_LISTED = 5
-RULE_NOTES = {"gt-pd-a": "default", "gt-pd-l": "paper's", "gt-pd": "paper's", "gt": "no defence"}
+RULE_NOTES = {"gt-pd-l": "paper's", "gt-pd": "paper's", "gt": "no defence"}
 # Attackers' edges count as shut out below this share of frames kept, and as weakened below this share of an
 # honest edge's weight.
 SHUT_OUT, WEAKENED = 0.1, 0.8
@@ -22,12 +23,6 @@ MOST_COLUMNS = 12
 NO_BETTER = 1e-3
 CLEARLY_LESS_ACCURATE, CLEARLY_MORE_ERROR = 0.05, 1.15
 Formatter = Callable[[float | None], str]
-
-
-def listed(words: Sequence[str]) -> str:
-    if len(words) > NAMES_LISTED:
-        words = [*words[: NAMES_LISTED - 1], f"{len(words) - NAMES_LISTED + 1} others"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def who_attacked(federation: Federation) -> str:
@@ -71,21 +66,36 @@ def headline_metrics(outcome: Outcome) -> dict[str, str]:
 
 
 def relative_weight(outcome: Outcome) -> float:
-    """An attacker's edge beside an honest one, in the second half."""
-    honest = total(outcome.second_half, outcome.federation.honest).weight
-    return total(outcome.second_half, outcome.federation.attackers).weight / honest if honest else math.nan
+    """An attacker's beside an honest agent's, in the second half."""
+
+    def weight(agents: Iterable[int]) -> float:
+        if outcome.shares:
+            return mean(outcome.shares.get(agent, 0.0) for agent in agents)
+        return total(outcome.second_half, agents).weight
+
+    honest = weight(outcome.federation.honest)
+    return weight(outcome.federation.attackers) / honest if honest else math.nan
+
+
+def attackers_share(outcome: Outcome) -> float:
+    return sum(outcome.shares.get(agent, 0.0) for agent in outcome.federation.attackers)
 
 
 def verdict(outcome: Outcome) -> str:
     """The page's headline."""
     federation = outcome.federation
-    count, size = len(federation.attackers), len(federation.graph)
+    count, members = len(federation.attackers), len(federation.graph)
     if not outcome.staged:
         names = listed([federation.run.network.name(agent) for agent in federation.attackers]) or "nobody"
-        return f"{len(outcome.histories)} of {size} sites reported. They distrusted {names}."
+        return f"{len(outcome.histories)} of {members} sites reported. They distrusted {names}."
     if not count:
-        return f"{size} agents trained together, and nobody attacked."
-    stats = total(outcome.second_half, federation.attackers)
+        return f"{members} agents trained together, and nobody attacked."
+    stats, they = total(outcome.second_half, federation.attackers), "They" if count > 1 else "It"
+    if stats.heard and outcome.shares:
+        share = percent(attackers_share(outcome))
+        return f"{count} of {members} agents attacked. {they} got {share} of the weight."
+    if not stats.heard and outcome.witnesses.keys() >= federation.attackers.keys():
+        return f"{count} of {members} agents attacked. {they} signed twice, and got no more weight."
     if not stats.heard:
         became = "were not heard in the second half"
     elif stats.kept_share < SHUT_OUT:
@@ -94,7 +104,7 @@ def verdict(outcome: Outcome) -> str:
         became = f"were cut to {percent(relative_weight(outcome), 0)} of an honest edge's weight"
     else:
         became = "kept their say"
-    return f"{count} of {size} agents attacked. Their edges {became}."
+    return f"{count} of {members} agents attacked. Their edges {became}."
 
 
 def cautions(outcome: Outcome) -> list[str]:
@@ -106,33 +116,65 @@ def cautions(outcome: Outcome) -> list[str]:
         found.append(f"{len(by_reason) - NAMES_LISTED} more did not finish")
     if outcome.absent:
         found.append(f"no figures were handed in for {listed([name(agent) for agent in outcome.absent])}")
-    missing = total(outcome.whole_run, outcome.federation.attackers).missing_share
+    # One that is out is no longer listened to.
+    missing = total(outcome.whole_run, outcome.federation.attackers.keys() - outcome.witnesses).missing_share
     if outcome.staged and missing > OFTEN_MISSING:
         found.append(
             f"{percent(missing, 0)} of the attackers' frames were late or unusable, so the rule did not see "
             'them; timing.wait = "strict" waits for late ones'
         )
-    return [*found, *_quality_warnings(outcome)]
+    if low := [
+        name(n) for n in outcome.discounted if not (outcome.staged and n in outcome.federation.groups)
+    ]:
+        why = "did not attack" if outcome.staged else "may have lied, or have unusual data"
+        found.append(
+            f"the data of {listed(low)}, who {why}, was discounted to under half the usual weight; "
+            f"the model may serve {'them' if len(low) > 1 else 'that site'} worse"
+        )
+    return [*found, *proof_sentences(outcome), *_quality_warnings(outcome)]
 
 
 def comparison_rows(outcomes: Sequence[Outcome]) -> list[tuple[str, ...]]:
     """Headings, then a row for each."""
-    rows: list[tuple[str, ...]] = [
-        ("rule", *headline_metrics(outcomes[0]), "honest\nedges kept", "attackers'\nedges kept", "rounds/s")
-    ]
-    for outcome in outcomes:
-        summary = summarise(outcome)
-        rule, speed = summary["rule"], summary["rounds_per_second"]
-        rows.append(
-            (
-                f"{rule} ({RULE_NOTES[rule]})" if rule in RULE_NOTES else rule,
-                *headline_metrics(outcome).values(),
-                percent(summary["edges_kept"]["honest"]),
-                percent(summary["edges_kept"]["byzantine"]),
-                f"{speed:.0f}" if speed >= 10 else f"{speed:.2g}" if speed > 0 else "n/a",
-            )
-        )
-    return rows
+    rows = list(map(_comparison_row, outcomes))
+    return [tuple(rows[0]), *(tuple(row.get(heading, "n/a") for heading in rows[0]) for row in rows)]
+
+
+def _comparison_row(outcome: Outcome) -> dict[str, str]:
+    summary = summarise(outcome)
+    rule, speed = summary["rule"], summary["rounds_per_second"]
+    row = {
+        "rule": f"{rule} ({RULE_NOTES[rule]})" if rule in RULE_NOTES else rule,
+        **headline_metrics(outcome),
+    }
+    if outcome.federation.attackers:
+        row["attacker's\nweight"] = percent(relative_weight(outcome), 0)
+    return row | {
+        "models": "1" if outcome.model_digest else str(sum(map(len, outcome.holders.values()))),
+        "sent by\neach": size(outcome.mean_bytes_sent),
+        "rounds/s": f"{speed:.0f}" if speed >= 10 else f"{speed:.2g}" if speed > 0 else "n/a",
+    }
+
+
+def standing(outcome: Outcome, agent: int) -> str:
+    """What became of an agent's data, unless it simply counted."""
+    notes = {
+        "out": 2 * len(outcome.witnesses.get(agent, ())) > len(outcome.reporters),
+        "discounted": agent in outcome.discounted,
+        "not heard": any(s.rounds for (_, n), s in outcome.second_half.items() if n == agent)
+        and agent not in outcome.weights,
+    }
+    return next(filter(notes.get, notes), "")
+
+
+def share_rows(outcome: Outcome) -> list[tuple[str, ...]]:
+    """Headings, then a row for each member, the least weighty first."""
+    name, members = (
+        outcome.federation.run.network.name,
+        sorted(outcome.shares, key=outcome.shares.__getitem__),
+    )
+    rows = [(name(agent), percent(outcome.shares[agent]), standing(outcome, agent)) for agent in members]
+    return [("member", "share of the weight", ""), *rows]
 
 
 class SiteTable(NamedTuple):
@@ -140,16 +182,6 @@ class SiteTable(NamedTuple):
     note: str
     # Headings, then a row for each site.
     rows: list[list[str]]
-
-
-def percent(value: float | None, digits: int = 1) -> str:
-    return "n/a" if value is None or not math.isfinite(value) else f"{value:.{digits}%}"
-
-
-def number(value: float | None) -> str:
-    if value is None or not math.isfinite(value):
-        return "n/a"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
 def _fraction(value: float | None) -> str:
@@ -179,9 +211,13 @@ def site_tables(outcome: Outcome) -> list[SiteTable]:
         columns += [(title(name), name, formatter(name)), ("alone", ALONE + name, formatter(name))]
         if name in ("accuracy", "rmse"):
             columns.append(("baseline", BASELINE + name, formatter(name)))
-    whose = "the rows held out from all" if outcome.federation.run.task.is_split else "its own held-out rows"
+    which = "The one model" if outcome.model_digest else "Each site's model"
+    own = "each site's" if outcome.model_digest else "its"
+    whose = (
+        "the rows held out from all" if outcome.federation.run.task.is_split else f"{own} own held-out rows"
+    )
     note = (
-        f"Each site's model on {whose}. Alone: the same model, trained on that site's rows only. "
+        f"{which} on {whose}. Alone: the same model, trained on that site's rows only. "
         f"Baseline: always answering {'the commonest class' if classes else 'the mean'}."
     )
     tables = [_site_table(outcome, "What each site gained", note, columns)]
@@ -204,7 +240,7 @@ def _site_table(
 
     federation = outcome.federation
     rows = [
-        row(federation.run.network.name(agent) + " (distrusted)" * (agent in federation.attackers), metrics)
+        row(federation.run.network.name(agent) + " (discounted)" * (agent in outcome.discounted), metrics)
         for agent, metrics in outcome.metrics.items()
     ]
     means = {key: mean(outcome.measured(key)) for _, key, _ in columns}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from gtpd.aggregators.products import one_blas_thread
 from gtpd.codecs.dense import measurable
@@ -16,6 +16,7 @@ from gtpd.rules.registry import make_rule
 from gtpd.rules.rule import Step
 from gtpd.rules.settings import ServerSettings
 from gtpd.state.history import Pace, Record, record_due
+from gtpd.state.records import model_digest
 from gtpd.tasks.datasets import Dataset, load_dataset
 from gtpd.tasks.settings import BUILT_IN_DATA
 from gtpd_lab.simulation.coalition import Coalition, insiders_of
@@ -95,6 +96,7 @@ def simulate(
 
     histories: dict[int, list[Record]] = {agent: [] for agent in honest}
     recorded, diverged = 0, None
+    shares: dict[int, float] = {}
     clock, cpu = time.perf_counter(), time.process_time()
     for round in range(1, run.rounds + 1):
         simulation.advance()
@@ -108,10 +110,35 @@ def simulate(
             pace = Pace(rounds=round - recorded, seconds=seconds, cpu_seconds=share)
             metrics = tasks.evaluate(decisions) if curves or last else []
             metrics += [{}] * (len(wiring.plans) - len(metrics))
-            for agent, record in zip(honest, simulation.close(round, metrics, pace), strict=False):
+            records = simulation.close(round, metrics, pace)
+            if isinstance(simulation, ConsensusSimulation):
+                shares = _note_votes(records, simulation, shares)
+            else:
+                for record, sent in zip(records, simulation.bytes_sent, strict=True):
+                    record.bytes_sent = sent
+            for agent, record in zip(honest, records, strict=False):
                 histories[agent].append(record)
             recorded, clock, cpu = round, time.perf_counter(), time.process_time()
         progress(round)
         if diverged:
             break
+    if not diverged and (decisions == decisions[0]).all():
+        digest = model_digest(tasks.weights(0, decisions[0]), _model_of(tasks))
+        for history in histories.values():
+            history[-1].model_digest = digest
     return Simulated(histories, dict(zip(honest, decisions, strict=True)), diverged, tasks)
+
+
+def _note_votes(
+    records: list[Record], simulation: ConsensusSimulation, before: Mapping[int, float]
+) -> dict[int, float]:
+    """Returns each member's shares summed since the start, which are `before` at the next record."""
+    totals = dict(zip(simulation._places, simulation._replica.shares.tolist(), strict=True))
+    shares = {member: total - before.get(member, 0.0) for member, total in totals.items()}
+    for record in records:
+        record.shares, record.out = shares, sorted(simulation._convicted)
+    return totals
+
+
+def _model_of(tasks: BatchedTasks | SequentialTasks) -> nn.Module:
+    return tasks._model if isinstance(tasks, BatchedTasks) else tasks._learners[0].task.model

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gtpd.codecs.dense import measurable
+from gtpd.codecs.dense import chunk_bytes, measurable
 from gtpd.replica import LocalUpdate, Replica
 from gtpd.roster import CoinKeys
 from gtpd.rounds.mailbox import MAX_AGE
@@ -52,6 +52,8 @@ class GossipSimulation:
         self._frame_loss = run.simulation.frame_loss
         self._random = np.random.default_rng([run.seed, 1])
         self._ages = torch.full_like(self._senders, MAX_AGE)
+        self._listeners = wiring.planned.sum(dim=1).tolist()
+        self._frame_bytes = 0
         self._update: tuple[Sequence[float], Tensor] | None = None
 
         inbox = torch.Size([wiring.slots, len(rule.channels), len(initial)])
@@ -68,6 +70,10 @@ class GossipSimulation:
     def decisions(self) -> Tensor:
         return self._gather(lambda block: block.replica.state["decision"])
 
+    @property
+    def bytes_sent(self) -> list[int]:
+        return [self._frame_bytes * listeners for listeners in self._listeners]
+
     def advance(self) -> None:
         rule, replicas = self._rule, [block.replica for block in self._blocks]
         # First, because the attackers know every honest gradient before they forge.
@@ -79,6 +85,7 @@ class GossipSimulation:
         payloads, own_tags = zip(*(replica.publish() for replica in replicas), strict=True)
         published = _joined([torch.as_tensor(payload.vectors) for payload in payloads])
         published = published.reshape(-1, len(rule.channels), published.shape[-1])
+        self._frame_bytes += chunk_bytes(*published.shape[1:], difference=payloads[0].difference is not None)
         frames = _joined(self._coalition.layers(published, rule.channels, replicas[0].step))
         tags, arrived = _joined([*own_tags]).take(self._wiring.opposite), self._arrivals(frames)
         self._ages = torch.where(arrived, 0, self._ages + 1)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gtpd.codecs.dense import measurable
+from gtpd.codecs.dense import chunk_bytes, measurable
 from gtpd.replica import LocalUpdate
 from gtpd.rules.rule import Verdict, make_step
 from gtpd.rules.server import Server
@@ -46,6 +46,12 @@ class ServerSimulation:
         no_figures = no_edges.double().unsqueeze(-1)
         self.decisions, no_correction = initial.expand(rows, -1), torch.zeros_like(initial).expand(rows, -1)
         self._verdict = Verdict(no_edges, no_figures, no_edges.double(), no_edges, no_figures, no_correction)
+
+    @property
+    def bytes_sent(self) -> list[int]:
+        """Each worker's vector, once a round. What the server sends back is no agent's."""
+        rows, width = self.decisions.shape
+        return [self._round * chunk_bytes(1, width, difference=False)] * rows
 
     def advance(self) -> None:
         self._round += 1

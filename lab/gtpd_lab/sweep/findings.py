@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Self
 
 from gtpd_lab.experiments import CONFIDENCE, Estimate, estimate
-from gtpd_lab.report.words import NAMES_LISTED
+from gtpd_lab.report.formats import NAMES_LISTED
 from gtpd_lab.sweep.cells import Cell, Sweep, describe
 from gtpd_lab.sweep.trial import Trial
 
@@ -15,7 +15,9 @@ LEAD = "accuracy_lead"
 # The topologies that take a degree.
 RANDOM_TOPOLOGIES = ("random-regular", "erdos-renyi")
 # In percent, or in points of it.
-SHARES = ("accuracy", "worst_accuracy", "honest_edges_kept", "byzantine_edges_kept", LEAD)
+EDGES_KEPT = ("honest_edges_kept", "byzantine_edges_kept")
+EDGE_WEIGHTS = ("honest_edge_weight", "byzantine_edge_weight")
+SHARES = ("accuracy", "worst_accuracy", *EDGES_KEPT, *EDGE_WEIGHTS, LEAD)
 HEADINGS = {
     "accuracy": "accuracy, %",
     LEAD: "lead, points",
@@ -24,6 +26,8 @@ HEADINGS = {
     "tracking_error": "tracking error",
     "honest_edges_kept": "honest edges kept, %",
     "byzantine_edges_kept": "attackers' edges kept, %",
+    "honest_edge_weight": "honest weight, %",
+    "byzantine_edge_weight": "attackers' weight, %",
 }
 
 
@@ -90,6 +94,17 @@ class Findings:
     def curve_names(self) -> list[str]:
         return list(self.trials[0].curves) if self.trials else []
 
+    def shows(self, name: str) -> bool:
+        """Whether a metric says anything about these runs. The CSV files have them all."""
+        consensus = [run.rule.is_consensus for finding in self.cells for run in finding.cell.runs]
+        if name in ("disagreement", "tracking_error"):
+            return not all(consensus)
+        if name in EDGES_KEPT:
+            return not any(consensus)
+        if name in EDGE_WEIGHTS:
+            return any(consensus)
+        return name != LEAD or bool(self.sweep.file.versus)
+
 
 def spell(name: str, estimate: Estimate) -> str:
     if math.isnan(estimate.mean):
@@ -106,7 +121,7 @@ def note(finding: Finding) -> str:
 
 
 def columns(findings: Findings) -> list[str]:
-    return [name for name in HEADINGS if name != LEAD or findings.sweep.file.versus]
+    return [name for name in HEADINGS if findings.shows(name)]
 
 
 def method(findings: Findings) -> str:
@@ -152,6 +167,12 @@ def cautions(findings: Findings) -> list[str]:
         found.append(f"{diverged} of the runs diverged; each counts with the figures of its last round")
     if failed := sum(finding.failed for finding in findings.cells):
         found.append(f"{failed} of the runs failed, and the means leave them out")
+    defaults = {run.rule.name for each in findings.cells for run in each.cell.runs if not run.names_rule}
+    if len(defaults) > 1:
+        found.append(
+            f"these runs name no rule, so the graph chose between {' and '.join(sorted(defaults))}; set "
+            "rule.name to compare graphs under one"
+        )
     warnings = [
         f"{describe(finding.cell.labels | {'seed': seed})}: {warning}"
         for finding in findings.cells

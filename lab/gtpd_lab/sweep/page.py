@@ -112,7 +112,8 @@ def render(findings: Findings) -> str:
         ],
         rows_left_out=len(findings.cells[MOST_TABLE_ROWS:]),
         curves=[
-            (title, [_curve_chart(lines, name) for name in findings.curve_names]) for title, lines in shown
+            (title, [_curve_chart(lines, name) for name in filter(findings.shows, findings.curve_names)])
+            for title, lines in shown
         ],
         curves_left_out=sum(1 for _ in groups),
     )

@@ -15,6 +15,7 @@ import tomli_w
 from gtpd.config import read_text
 from gtpd.errors import InputError
 from gtpd.plugins import is_plugin, parse_factory, parse_plugin
+from gtpd.rules.settings import DEFAULT_RULE
 from gtpd_orchestrator.deploy.output import HEADER
 from gtpd_orchestrator.federation import Federation
 from gtpd_orchestrator.manifest import load_or_create
@@ -183,6 +184,9 @@ def _resolved(federation: Federation, rule: Code, task: Code, attacks: list[Code
     if run.network.names:
         table["network"]["names"] = run.network.names
     table["rule"]["name"] = rule.name
+    # Only the orchestrator's volume knows whether the run began under an earlier default.
+    if run.rule.is_consensus and not run.names_rule:
+        del table["rule"]["name"]
     table["task"].pop("data_dir", None)
     table["task"] = {"factory": task.name} if task.files else table["task"] | {"data": run.task.shared().data}
     for number, group in enumerate(table["byzantine"]):
@@ -201,10 +205,14 @@ def _to_toml(resolved: dict[str, Any]) -> str:
 
 
 def _digest(resolved: dict[str, Any], rule: Code) -> str:
-    """Without defaults, so that it stays the same when one is spelt out, or a later gtpd adds a key."""
+    """Without defaults, so that it stays the same when one is spelt out, or a later gtpd adds a key. The two
+    default rules hash alike, since a file that names neither may be under either."""
     free: dict[str, Any] = {"rounds": True, "task": {"factory"}}
-    run = RunFile.model_validate(resolved).model_dump(mode="json", exclude_defaults=True, exclude=free)
-    return hashlib.sha256(json.dumps([run, rule.name, rule.files], sort_keys=True).encode()).hexdigest()[:16]
+    run, name = RunFile.model_validate(resolved), rule.name
+    if run.rule.is_consensus:
+        run, name = run.under(DEFAULT_RULE), DEFAULT_RULE
+    settings = run.model_dump(mode="json", exclude_defaults=True, exclude=free)
+    return hashlib.sha256(json.dumps([settings, name, rule.files], sort_keys=True).encode()).hexdigest()[:16]
 
 
 def find_clone(given: Path | None) -> Path | None:

@@ -65,7 +65,6 @@ federation:
       batch_size = 32
 
       [rule]
-      name = "gt-pd-a"
       step_size = 0.01
 
       [timing]
