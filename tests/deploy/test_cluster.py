@@ -43,7 +43,9 @@ def test_another_run_is_kept_off_a_releases_volumes(cluster, tmp_path):
         gtpd("deploy", "kubernetes", path, "--out", tmp_path / folder, *changes)
     same, other = (f"--values={tmp_path}/{folder}/values.yaml" for folder in ("same", "other"))
     namespace = cluster.restricted_namespace("kept")
-    cluster.helm("install", namespace, same, UNWATCHED)
+    # As when gt-pd-a was the only default. The files made since then name no rule, and are the same run.
+    gtpd("deploy", "kubernetes", path, "--out", tmp_path / "released", "--set", "rule.name=gt-pd-a")
+    cluster.helm("install", namespace, f"--values={tmp_path}/released/values.yaml", UNWATCHED)
     # A pod is made after its claim.
     cluster.pods(namespace, 5)
 
@@ -51,6 +53,7 @@ def test_another_run_is_kept_off_a_releases_volumes(cluster, tmp_path):
         kinds = ("statefulsets", "networkpolicies")
         return [made["spec"] for kind in kinds for made in cluster.get(namespace, kind).values()]
 
+    cluster.helm("upgrade", namespace, REUSE, same)
     before = specs()
     assert "which means the demo" in cluster.helm("upgrade", namespace, STOP, fails=True)
     assert "the run has changed" in cluster.helm("upgrade", namespace, REUSE, other, fails=True)

@@ -64,11 +64,11 @@ def test_up_builds_trains_contains_the_attack_survives_a_kill_and_goes_down(dock
         answer = output("nsenter", "--net", "--target", docker.pid, "curl", "-sS", "--noproxy", "*", url)
         return json.loads(answer)["data"]["result"]
 
-    def distrusted():
-        alerts = ask('ALERTS{alertname="GtpdNeighbourDistrusted", alertstate="firing"}')
+    def doubted():
+        alerts = ask('ALERTS{alertname=~"GtpdNeighbour(Distrusted|Discounted)", alertstate="firing"}')
         return {(int(alert["metric"]["agent"]), int(alert["metric"]["neighbour"])) for alert in alerts}
 
-    until(lambda: distrusted() == {(h, a) for h in HONEST for a in ATTACKERS}, "the alerts", 900)
+    until(lambda: doubted() == {(h, a) for h in HONEST for a in ATTACKERS}, "the alerts", 900)
     until(lambda: len(ask("gtpd_accuracy_ratio > 0.85")) == len(HONEST), "learning", 900)
 
     victim, witness = HONEST[:2]

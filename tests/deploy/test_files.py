@@ -216,6 +216,30 @@ def test_the_digest_follows_the_run_and_not_its_length_paths_or_images(tmp_path)
     assert digest() != first
 
 
+@pytest.mark.parametrize(
+    ("table", "released", "fresh"),
+    [
+        ({}, "60606a25b3ac5c69", "gt-pd-c"),
+        ({"network": {"agents": 4}, "byzantine": [{"count": 1}]}, "dbb86e57e787c9b2", "gt-pd-c"),
+        ({"rule": {"compression": "int8", "step_size": 0.1}}, "4977e0c9c58f19f0", "gt-pd-c"),
+        ({"network": {"agents": 3, "topology": "ring"}}, "e9ce14c14dabfd3c", "gt-pd-a"),
+    ],
+)
+def test_files_made_again_keep_a_released_deployment_under_its_rule(tmp_path, table, released, fresh):
+    """The digests are those that release 0.1 put on its volumes, when gt-pd-a was the only default."""
+
+    def orchestrated(*changes):
+        deployment = plan_deployment(load_run(path, changes), path, None)
+        assert deployment.digest == released
+        (tmp_path / "settled.toml").write_text(deployment.files["run.toml"])
+        return load_or_create(load_run(tmp_path / "settled.toml"), "", tmp_path)
+
+    path = run_file(tmp_path, **table)
+    assert orchestrated().run.rule.name == fresh
+    orchestrated("rule.name=gt-pd-a").save(tmp_path)
+    assert orchestrated("rounds=700").run.rule.name == "gt-pd-a"
+
+
 def test_data_that_a_container_could_not_use_is_reported(tmp_path):
     write_dataset(tmp_path / "idx")
     (tmp_path / "idx").chmod(0o700)

@@ -29,16 +29,17 @@ VARIABLES = {"$job": "gtpd", "$agent": "0", "$__rate_interval": "20s"}
 
 
 class Project:
-    def __init__(self, stage):
-        self.stage = stage
+    def __init__(self, stage, rule, attack, rounds=50_000):
+        self.stage, self.rule = stage, rule
         path = run_file(
             stage.folder,
-            rounds=50_000,
+            rounds=rounds,
             certificate_days=7,
             network={"names": NAMES},
-            task={"batch_size": 32},
+            task={"batch_size": 32, "split": "iid"},
+            rule={"name": rule},
             timing={"round_deadline": 5, "startup": 300},
-            byzantine=[{"agents": [int(ATTACKER)]}],
+            byzantine=[{"agents": [int(ATTACKER)], "attack": attack}],
         )
         gtpd("deploy", "compose", path, "--out", stage.folder)
         self._services = compose_services(stage.folder)
@@ -62,6 +63,11 @@ class Project:
         if container == "orchestrator":
             mounts["/invitations/"] = self.stage.folder / "invitation-"
         self.stage.start(container, service["command"], mounts, service.get("environment", ()))
+
+    def invite(self):
+        self.start("orchestrator")
+        log = self.stage.folder / "orchestrator.log"
+        self.stage.until(lambda: "Enrolling" in log.read_text(), "the invitations")
 
     def ask(self, query):
         for variable, value in VARIABLES.items():
@@ -112,7 +118,8 @@ class Project:
                 for labels, value in self.ask(target["expr"]):
                     legend = target.get("legendFormat", "").replace("{{", "{").replace("}}", "}")
                     rows[legend.format(**labels) or tuple(labels.values())] = value
-            assert rows, panel["title"]
+            lacking = self.rule != "gt-pd-c" and "gt-pd-c only" in json.dumps(panel["fieldConfig"])
+            assert bool(rows) != lacking, panel["title"]
             assert all(map(math.isfinite, rows.values())), panel["title"]
         return shown
 
@@ -124,17 +131,25 @@ def only(rows):
 
 def check_federation(panels):
     honest, attacker = NAMES[:4], NAMES[4]
-    for title in ("Who trusts whom", "Whose frames count"):
+    for title in ("Whose edges are kept", "Whose frames count"):
         assert panels[title].keys() == {(one, other) for one in honest for other in NAMES if one != other}
         for (_, neighbour), share in panels[title].items():
             assert share < 0.1 if neighbour == attacker else share > 0.3
     for title in ("Accuracy", "Training loss", "Rounds a second", "Traffic"):
         assert panels[title].keys() == set(honest)
         assert min(panels[title].values()) > 0
-    assert [name for name, trust in panels["Trust in each agent"].items() if trust < 0.5] == [attacker]
+    assert [name for name, weight in panels["Weight of each agent"].items() if weight < 0.3] == [attacker]
     assert (only(panels["Agents up"]), only(panels["Distrusted agents"])) == (4, 1)
     assert only(panels["Worst accuracy"]) > 0.85
-    assert 0 < only(panels["Disagreement"]) < 0.1
+    assert only(panels["Discounted agents"]) == 1
+    apart = only(panels["Do the agents agree?"])
+    if shares := panels["Share of the weight"]:
+        assert shares.pop(attacker) < 0.02 < 0.15 < min(shares.values())
+        assert apart == pytest.approx(0, abs=1e-9)
+        assert only(panels["In step"]) >= 4
+        assert (only(panels["Signatures"]), only(panels["Members out"])) == (0, 0)
+    else:
+        assert 0 < apart < 0.1
     assert 0 < only(panels["Progress"]) < 1 < only(panels["Round"])
     assert panels["Agents"].keys() == {(agent, NAMES[int(agent)], "training") for agent in HONEST}
     assert ("0", "GtpdCertificateExpiring") in {row[:2] for row in panels["Alerts"]}
@@ -145,23 +160,27 @@ def check_agent(panels):
     assert [*panels["Name"], *panels["Phase"]] == [NAMES[0], "training"]
     assert only(panels["Neighbours connected"]) == 4
     assert 6 < only(panels["Certificate"]) / 86_400 < 7
-    for title in ("Trust", "Drops", "Staleness", "Missing frames"):
+    for title in ("Weight", "Trust", "Drops", "Staleness", "Missing frames"):
         assert panels[title].keys() == set(neighbours)
     for title in ("Scores", "Clip factors"):
         assert len(panels[title]) == 2 * len(neighbours)
     for title, worst in (("Trust", min), ("Drops", max), ("Scores", max), ("Clip factors", min)):
         assert worst(panels[title], key=panels[title].get).startswith(attacker)
+    if shares := panels["Share of the weight"]:
+        assert shares.keys() == {"this agent", *neighbours}
+        assert sum(shares.values()) == pytest.approx(1, abs=0.05)
+        assert panels["One model"]["members"] == 5
     assert panels["Where its time goes"].keys() >= {"gradient", "waiting", "combining"}
     assert panels["Evaluation"]["accuracy"] > 0.85
     assert panels["Rejected frames"] == {"all": 0}
     assert min(*panels["Traffic"].values(), only(panels["CPU"]), only(panels["Memory"])) > 0
 
 
-def test_every_query_tells_the_truth_about_a_lone_start_an_attack_and_an_outage(tmp_path):
+@pytest.mark.parametrize(("rule", "attack"), [("gt-pd-c", "gaussian"), ("gt-pd-a", "sign-flip")])
+def test_every_query_tells_the_truth_about_a_lone_start_an_attack_and_an_outage(tmp_path, rule, attack):
     with Stage(tmp_path) as stage:
-        project = Project(stage)
-        project.start("orchestrator")
-        stage.until(lambda: "Enrolling" in (tmp_path / "orchestrator.log").read_text(), "the invitations")
+        project = Project(stage, rule, attack)
+        project.invite()
         output(*PROBE, f"{stage.address('orchestrator')}:7001")
         project.expect(AgentDown=set(HONEST))
         project.start(0)
@@ -192,3 +211,25 @@ def test_every_query_tells_the_truth_about_a_lone_start_an_attack_and_an_outage(
         stage.stop(int(ATTACKER))
         project.expect(Paused=left, **outage)
         stage.stop(0, 1, "orchestrator")
+
+
+def test_a_proof_and_the_signatures_reach_the_alerts_and_the_panels(tmp_path):
+    with Stage(tmp_path) as stage:
+        project = Project(stage, "gt-pd-c", "equivocate", rounds=100)
+        project.invite()
+        for index in range(5):
+            project.start(index)
+        stage.until(
+            lambda: all('"finished"' in (tmp_path / f"{n}.log").read_text() for n in HONEST), "the end"
+        )
+        caught = {agent + ATTACKER for agent in HONEST}
+        project.expect(MemberSignedTwice=caught, CertificateExpiring=set(HONEST))
+
+        def check():
+            panels = project.panels("federation")
+            assert only(panels["Members out"]) == 1
+            assert only(panels["Signatures"]) >= 4
+            assert len(project.ask("count by (digest) (gtpd_model_info) == 4")) == 1
+
+        project.soon(check)
+        stage.stop(*range(5), "orchestrator")

@@ -8,6 +8,8 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
+
 from gtpd.addresses import Reservation
 from tests.commands import gtpd, refusal, run_file, started
 from tests.testbed import until
@@ -36,6 +38,9 @@ def test_the_documented_commands_train_together_without_the_orchestrator(tmp_pat
     status = json.loads(gtpd("status", "--state", agents[2][-1], "--json", cwd=tmp_path).stdout)
     assert status["metrics"]["accuracy"] > 0.9
     assert all(view["kept"] > 250 for view in status["neighbours"])
+    shown = gtpd("status", "--state", agents[2][-1], cwd=tmp_path).stdout
+    assert f"model {status['model_digest']}\nsigned by 3 of the 3 members" in shown
+    assert status["mean_share"] + sum(view["mean_share"] for view in status["neighbours"]) == pytest.approx(1)
 
 
 def test_a_used_port_or_a_bad_invitation_gives_one_message(tmp_path):

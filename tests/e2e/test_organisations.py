@@ -29,7 +29,7 @@ def test_a_site_that_only_dials_checks_enrols_first_and_finds_the_others(tmp_pat
         )
         orchestrator.stdout.readline()
         found = gtpd("check", *site(2)[:2], "--no-listen").stdout
-        assert "NO attacker" in found
+        assert "1 of the 3 members lying" in found
         assert "650 trainable parameters" in found
         assert not list(hub.glob("seats/*"))
 
@@ -51,7 +51,7 @@ def test_a_site_that_only_dials_checks_enrols_first_and_finds_the_others(tmp_pat
 
 
 def test_an_enrolled_agent_is_told_who_answers_and_how_many_liars_it_tolerates(testbed):
-    bed = testbed()
+    bed = testbed(rule={"name": "gt-pd-a"})
     bed.start(1)
     until(lambda: bed.folder(1).log.exists() and bed.events(1, "listening"))
     found = gtpd("check", "--state", bed.folder(0).path).stdout

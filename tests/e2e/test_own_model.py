@@ -35,6 +35,7 @@ def test_an_awkward_model_trains_with_workers_under_attack_resumes_and_loads_wit
     model.load_state_dict(load_file(tmp_path / "out" / "agents" / "0" / "model" / "model.safetensors"))
     assert awkward_task.accuracy(model) == summary["agents"][0]["accuracy"]
     assert model.head.weight.dtype == torch.bfloat16
+    assert summary["model_digest"] in gtpd("verify", tmp_path / "out" / "agents" / "0" / "model").stdout
     # The buffers came through the restart.
     assert model.norm.num_batches_tracked > 45
 

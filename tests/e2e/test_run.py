@@ -45,18 +45,34 @@ def test_the_demo_beats_two_attackers_where_the_undefended_rule_collapses(tmp_pa
     # Half the demo's rounds; tests/heavy runs it whole.
     output = gtpd("run", "--out", tmp_path, "--set", "rounds=150").stdout
     default, paper, undefended = (summary_of(tmp_path / name) for name in (".", "gt-pd-l", "gt"))
-    assert (default["rule"], len(default["agents"]), len(default["byzantine"])) == ("gt-pd-a", 10, 2)
+    assert (default["rule"], len(default["agents"]), len(default["byzantine"])) == ("gt-pd-c", 10, 2)
     assert default["accuracy"]["worst"] >= 0.9
     assert paper["accuracy"]["worst"] > 0.85 > 0.3 > undefended["accuracy"]["mean"]
-    assert default["edges_kept"]["honest"] > 0.9 > 0.1 > default["edges_kept"]["byzantine"]
+    assert default["edges_kept"]["honest"] > 0.9
+    assert default["edge_weight"]["byzantine"] < 0.1
+    assert set(default["byzantine"]) <= set(default["discounted"])
+    assert len(default["signed_by"]) >= 8
+    assert default["liars_withstood"] == 2 * len(default["signed_by"]) - 11
+    assert (paper["model_digest"], paper["signed_by"]) == (None, [])
+    # Nine others are sent 650 values in each round, with signatures and ballots.
+    assert 1 < default["bytes_sent"] / (150 * 9 * 650 * 4) < 2
     for summary in (default, paper, undefended):
         assert summary["frames_missing"]["byzantine"] < 0.5
         assert summary["rounds_per_second"] > 0 < summary["cpu_seconds_per_round"]
         assert f"{summary['accuracy']['worst']:.1%}" in output.split("rounds/s")[1]
     assert "\x1b" not in output
+    assert f"agent-{default['byzantine'][0]} to 0." in output
     assert f"distrusted: agent-{default['byzantine'][0]} by 8 of 8" in output
     assert output.endswith(f"Report: {tmp_path / 'report.html'}\n")
-    assert "2 of 10 agents attacked. Their edges were dropped." in (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text()
+    assert "2 of 10 agents attacked. They got " in page
+    assert "Tracking error" not in page
+    [check] = [line.split()[3:] for line in output.splitlines() if line.startswith("Check it: gtpd verify")]
+    for text in (output, page, gtpd(*check).stdout):
+        assert default["model_digest"] in text
+    gtpd("report", tmp_path, "--out", tmp_path / "merged.html", "--summary", tmp_path / "merged.json")
+    merged = json.loads((tmp_path / "merged.json").read_text())
+    assert (merged["model_digest"], merged["signed_by"]) == (default["model_digest"], default["signed_by"])
 
     model, test = make_model("softmax", 8, 8, 10), load_dataset("digits").test
     model.load_state_dict(safetensors.torch.load_file(tmp_path / "agents/0/model/model.safetensors"))
@@ -71,7 +87,9 @@ def test_the_demo_beats_two_attackers_where_the_undefended_rule_collapses(tmp_pa
     assert not list(tmp_path.glob("**/pid"))
 
 
-@pytest.mark.parametrize("rule", ["gt-pd-a", pytest.param("gt-pd-l", marks=pytest.mark.heavy)])
+@pytest.mark.parametrize(
+    "rule", ["gt-pd-c", *(pytest.param(rule, marks=pytest.mark.heavy) for rule in ("gt-pd-a", "gt-pd-l"))]
+)
 def test_every_attack_is_heard_and_contained_and_names_stay_text(tmp_path, rule):
     attacks = ["sign-flip", "alie", "ipm", "hug"]
     path = run_file(
@@ -97,7 +115,7 @@ def test_ctrl_c_leaves_no_process_and_after_any_death_the_same_command_finishes(
     screen, terminal = pty.openpty()
     with started(*command, stdout=terminal, env=os.environ | {"TERM": "xterm"}) as process:
         shown = ""
-        while "left" not in shown or "distrusted: agent-3" not in shown:
+        while "left" not in shown or "agent-3 to " not in shown:
             shown += os.read(screen, 1 << 16).decode(errors="replace")
         assert "is in use" in refusal(*command)
         os.killpg(process.pid, signal.SIGINT)

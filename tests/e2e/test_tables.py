@@ -61,6 +61,7 @@ def test_five_hospitals_with_an_attacker_match_their_pooled_rows(folder):
     for agent in range(4):
         answers = list(predictions(folder / "out" / "agents" / str(agent), folder / "new-patients.csv"))
         assert shortfall(folder, answers) <= 0.02
+    assert summary["model_digest"] in gtpd("verify", folder / "out" / "agents" / "3" / "model").stdout
     assert "recall/malignant" in gtpd("status", "--state", folder / "out" / "agents" / "0").stdout
     page = (folder / "out" / "report.html").read_text()
     assert "AUROC" in page
@@ -112,6 +113,8 @@ def test_sites_that_share_only_a_draft_do_as_well(folder):
     assert shortfall(folder, list(csv.reader(printed.splitlines()))) <= 0.02
     reported = gtpd("report", *SITES[:4], "--out", "all.html", cwd=folder).stdout
     assert "4 of 5 sites reported. They distrusted west." in reported
+    assert "All 4 reporting sites end with one model." in reported
+    assert "members signed it" in reported
 
 
 @pytest.mark.heavy

@@ -29,7 +29,9 @@ def worst_accuracy(out):
 @pytest.mark.timeout(900)
 def test_the_whole_demo_runs_from_a_wheel_with_only_its_declared_dependencies(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT], check=True)
-    gtpd("run", "--out", "out", command=install(tmp_path, *tmp_path.glob("*.whl")), cwd=tmp_path)
+    command = install(tmp_path, *tmp_path.glob("*.whl"))
+    gtpd("run", "--out", "out", command=command, cwd=tmp_path)
+    assert "Certified" in gtpd("verify", "out/agents/0/model", command=command, cwd=tmp_path).stdout
     assert worst_accuracy(tmp_path / "out") >= 0.9
 
 

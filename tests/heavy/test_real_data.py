@@ -29,7 +29,7 @@ def accuracy(out, folder, *overrides):
     return summary["accuracy"]
 
 
-@pytest.mark.parametrize("rule", ["gt-pd-a", "gt-pd-l"])
+@pytest.mark.parametrize("rule", ["gt-pd-c", "gt-pd-a", "gt-pd-l"])
 def test_the_defences_learn_mnist_under_attack(tmp_path, rule):
     assert accuracy(tmp_path, MNIST, f"rule.name={rule}")["worst"] >= 0.88
 

@@ -6,25 +6,32 @@ import pytest
 import safetensors.torch
 import torch
 
+from gtpd.codecs.quantisation import spans
 from gtpd.errors import InputError
+from gtpd.state.digests import joint_digest, saved_digests
 from gtpd.state.folder import StateFolder
 from gtpd.state.history import read_history
 from gtpd.state.identity import load_identity
 from gtpd_lab.byzantine import real_attack
 from gtpd_lab.cli.local import simulate_once
+from gtpd_lab.outcome import Outcome, summarise
 from gtpd_lab.simulation.engine import simulate
 from gtpd_orchestrator.federation import lay_out
 from gtpd_orchestrator.runfile import load_run
 from gtpd_orchestrator.sections import Byzantine
 from tests.commands import gtpd, refusal, run_file
-from tests.lab.runs import EXAMPLES
+from tests.lab.runs import EXAMPLES, federation
 
 SMALL = {"rounds": 20, "network": {"agents": 5}, "rule": {"step_size": 0.3}}
 STRICT = {"timing": {"wait": "strict"}}
 
 
+def model_file(out, agent):
+    return out / "agents" / str(agent) / "model" / "model.safetensors"
+
+
 def weights(out, agent):
-    return safetensors.torch.load_file(out / "agents" / str(agent) / "model" / "model.safetensors")
+    return safetensors.torch.load_file(model_file(out, agent))
 
 
 @pytest.mark.parametrize(
@@ -44,13 +51,16 @@ def test_real_agents_and_the_simulator_give_the_same_models(tmp_path, rule, atta
         for real, simulated in zip(read_history(folders[agent].history), history, strict=True):
             assert real.edges[2].heard == real.rounds_run
             assert [edge.kept for edge in real.edges.values()] == [e.kept for e in simulated.edges.values()]
+        assert history[-1].bytes_sent == pytest.approx(real.bytes_sent, rel=0.06)
     # Some edges were kept and some dropped, so the coins were put to the test.
     assert 0 < sum(record.edges[2].kept for h in result.histories.values() for record in h) < 4 * 20
 
 
 def test_the_simulator_rounds_compressed_frames_as_real_agents_do(tmp_path):
     # Rounding can tip a code to the next, and that spreads, so the run is short and medians are compared.
-    path = run_file(tmp_path, **STRICT, rounds=5, network={"agents": 2}, rule={"compression": "int8"})
+    path = run_file(
+        tmp_path, **STRICT, rounds=5, network={"agents": 2}, rule={"name": "gt-pd-a", "compression": "int8"}
+    )
     gtpd("run", path, "--out", tmp_path / "out")
     real = weights(tmp_path / "out", 0)["1.weight"]
     alike, unlike = (
@@ -80,8 +90,20 @@ def test_a_daemon_refuses_an_attack_that_needs_secrets(tmp_path):
 
 def test_simulate_leaves_what_a_run_does_and_replaces_its_own_results(tmp_path):
     path, out = run_file(tmp_path, **SMALL, byzantine=[{"agents": [1]}]), tmp_path / "out"
-    assert "Report:" in gtpd("simulate", path, "--out", out, "--set", "rounds=60").stdout
+    printed = gtpd("simulate", path, "--out", out, "--set", "rounds=60").stdout
+    summary, page = json.loads((out / "summary.json").read_text()), (out / "report.html").read_text()
+    assert summary["accuracy"]["worst"] > 0.8
+    assert summary["model_digest"] == joint_digest(saved := saved_digests(model_file(out, 4)), saved).hex()
+    assert sum(agent["share"] for agent in summary["agents"]) == pytest.approx(1)
+    for text in (printed, page):
+        assert summary["model_digest"] in text
+        assert "Nobody has signed it" in text
+    assert "Disagreement" not in page
+    assert "Tracking error" not in page
+
+    simulate_once(path, ["rounds=60", "rule.name=gt-pd-a"], out)
     summary = json.loads((out / "summary.json").read_text())
+    assert (summary["model_digest"], summary["discounted"]) == (None, [1])
     assert summary["accuracy"]["worst"] > 0.8
     assert summary["edges_kept"]["honest"] > 0.9 > 0.1 > summary["edges_kept"]["byzantine"]
     assert "were dropped" in (out / "report.html").read_text()
@@ -92,6 +114,22 @@ def test_simulate_leaves_what_a_run_does_and_replaces_its_own_results(tmp_path):
     assert summary["accuracy"]["mean"] is None
     assert "diverged in round" in summary["agents"][0]["unfinished"]
     assert not list(out.glob("agents/*/model"))
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        (["rule.name=gt-pd-a"], 12 * 6 * 2 * 650 * 4),
+        # The first frame is exact. The others have a byte a value, and a scale for each span of them.
+        (["rule.name=gossip", "rule.compression=int8"], 6 * (650 * 4 + 11 * (650 + 4 * spans(650)))),
+        (["rule.name=server"], 12 * 650 * 4),
+    ],
+)
+def test_the_simulator_counts_what_each_agent_would_send(changes, expected):
+    run = federation(*changes)
+    summary = summarise(Outcome(run, simulate(run, curves=False).histories, {}))
+    assert summary["bytes_sent"] == expected
+    assert bool(summary["model_digest"]) == (summary["rule"] == "server")
 
 
 def test_simulate_never_replaces_real_agents(tmp_path):

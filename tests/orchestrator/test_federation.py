@@ -9,9 +9,9 @@ from gtpd_orchestrator.federation import lay_out
 from gtpd_orchestrator.runfile import parse_run
 
 
-def federation(seed=0, byzantine=(), **network):
+def federation(seed=0, byzantine=(), rule=None, **network):
     table = {"seed": seed, "network": network, "byzantine": list(byzantine)}
-    return lay_out(parse_run(table, (), source="test", folder=Path()))
+    return lay_out(parse_run(table, [f"rule.name={rule}"] if rule else [], source="test", folder=Path()))
 
 
 @pytest.mark.parametrize(
@@ -50,9 +50,11 @@ def test_each_topology_is_connected_with_doubly_stochastic_weights(network, degr
         ({"agents": 4, "edges": [[0, 1], [1, 3]]}, "no path leads from agent 0 to agent 2"),
         ({"agents": 10_000}, "over the limit of 256"),
         ({"topology": "ring", "byzantine": [{"count": 1}]}, "no way to place 1 of 10"),
-        ({"agents": 10, "byzantine": [{"count": 5}]}, "no way to place 5 of 10"),
+        ({"agents": 10, "byzantine": [{"count": 5}]}, "5 of the 10 members would attack"),
+        ({"agents": 3, "byzantine": [{"count": 1}], "rule": "gt-pd-a"}, "no way to place 1 of 3"),
+        ({"topology": "ring", "rule": "gt-pd-c"}, "needs every agent to hear every other"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_an_impossible_network_says_why(network, message):
     with pytest.raises(InputError, match=message):
@@ -74,6 +76,14 @@ def test_counted_attackers_leave_every_honest_agent_an_honest_majority(seed, age
 def test_named_attackers_get_a_warning_that_names_who_is_outnumbered():
     [warning] = federation(byzantine=[{"agents": [0]}], names=list("abcde"), topology="ring").warnings()
     assert warning.endswith(": b, e")
+
+
+@pytest.mark.parametrize(("agents", "liars"), [(3, 1), (4, 1), (5, 2), (41, 20)])
+def test_gt_pd_c_has_room_for_any_minority_and_warns_of_more(agents, liars):
+    laid = federation(byzantine=[{"count": liars}], agents=agents)
+    assert (len(laid.attackers), laid.warnings()) == (liars, [])
+    [warning] = federation(byzantine=[{"agents": list(range(liars + 1))}], agents=agents).warnings()
+    assert f"{liars + 1} of the {agents} members attack" in warning
 
 
 def test_a_plan_holds_no_path_and_does_not_say_who_attacks():

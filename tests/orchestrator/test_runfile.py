@@ -114,3 +114,25 @@ def test_a_run_that_has_begun_may_grow_longer_but_not_change(load, tmp_path, cha
     assert (longer.id, longer.groups, longer.run.rounds) == (begun.id, begun.groups, 700)
     with pytest.raises(InputError, match=f"run.toml: {key} is now"):
         load_or_create(load(CLEAN, change), "run.toml", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("network", "rule"),
+    [
+        ("edges = [[0, 1], [1, 2], [2, 0]]", "gt-pd-c"),
+        ("edges = [[0, 1], [1, 2], [1, 0]]", "gt-pd-a"),
+        ("agents = 5\ndegree = 4", "gt-pd-c"),
+        ("topology = 'ring'", "gt-pd-a"),
+    ],
+)
+def test_the_default_rule_follows_the_graph(load, network, rule):
+    assert load(f"[network]\n{network}").rule.name == rule
+
+
+def test_a_run_that_names_no_rule_goes_on_under_the_default_that_it_began_with(load, tmp_path):
+    load_or_create(load("", "rule.name=gt-pd-a"), "run.toml", tmp_path).save(tmp_path)
+    assert (
+        load_or_create(load("rounds = 700"), "run.toml", tmp_path).federation().plan(0).rule.name == "gt-pd-a"
+    )
+    with pytest.raises(InputError, match=r"rule\.name is now 'gt-pd-c'"):
+        load_or_create(load("", "rule.name=gt-pd-c"), "run.toml", tmp_path)

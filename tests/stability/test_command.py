@@ -87,7 +87,7 @@ def test_a_run_file_is_compared_with_smea_and_its_name_stays_text(command, tmp_p
     path = run_file(tmp_path, network={"agents": 4}, task={"batch_size": 512}, byzantine=[{"count": 1}])
     command("--runs 2 --set rounds=4 --rule median", path.rename(tmp_path / "<i>.toml"))
     rules, pairs = sheet(tmp_path / "out/rules.csv"), sheet(tmp_path / "out/pairs.csv")
-    assert [row["rule"] for row in rules] == ["gt-pd-a", "median", "server, smea"]
+    assert [row["rule"] for row in rules] == ["gt-pd-c", "median", "server, smea"]
     assert float(rules[0]["measured"]) == pytest.approx(sum(float(row["measured"]) for row in pairs[:2]) / 2)
     assert all(float(row["measured"]) > 0 for row in rules)
     assert "Stability of &lt;i&gt;.toml" in (tmp_path / "out/report.html").read_text()

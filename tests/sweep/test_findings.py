@@ -8,7 +8,7 @@ import pytest
 
 from gtpd_lab.experiments import estimate
 from gtpd_lab.results import as_csv
-from gtpd_lab.sweep.findings import LEAD, cell_rows, round_rows, run_rows
+from gtpd_lab.sweep.findings import LEAD, cautions, cell_rows, columns, round_rows, run_rows
 from gtpd_lab.sweep.page import arrange, render
 from tests.sweep.sweeps import loaded, made_up, rows
 
@@ -72,4 +72,13 @@ def test_the_page_stands_alone_and_users_text_stays_text(tmp_path):
     assert "81.0 ± 12.7" in page
     for chart in re.findall("<svg.*?</svg>", page, re.DOTALL):
         assert all(name in unescape(chart) for name in names)
-    assert page.count("<svg") == 4
+    assert page.count("<svg") == 2
+
+
+def test_one_model_has_no_disagreement_and_a_rule_that_changes_with_the_graph_is_pointed_out(tmp_path):
+    alike = made_up(loaded(tmp_path, "grid.rounds = [1, 2]"))
+    assert columns(alike) == ["accuracy", "worst_accuracy", "honest_edge_weight", "byzantine_edge_weight"]
+    assert not cautions(alike)
+    mixed = made_up(loaded(tmp_path, "grid.network.topology = ['complete', 'ring']"))
+    assert "disagreement" in columns(mixed)
+    assert "between gt-pd-a and gt-pd-c" in cautions(mixed)[0]
