@@ -9,21 +9,27 @@ from pathlib import Path
 
 import torch
 
+from gtpd.agent_consensus_replica import AgentConsensusReplica
+from gtpd.daemon.consensus import ConsensusExchange
 from gtpd.replica import AgentReplica
 from gtpd.training.flat_model import FlatModel
 
 
 class BeforeEachGradient:
     def install(self):
-        learn, rounds = AgentReplica.learn, set()
+        rounds = set()
 
-        def faulty(replica):
-            if replica.step.round not in rounds:
-                rounds.add(replica.step.round)
-                self.fire(replica.step.round)
-            learn(replica)
+        def before(learn):
+            def faulty(replica):
+                if replica.step.round not in rounds:
+                    rounds.add(replica.step.round)
+                    self.fire(replica.step.round)
+                return learn(replica)
 
-        AgentReplica.learn = faulty
+            return faulty
+
+        AgentReplica.learn = before(AgentReplica.learn)
+        AgentConsensusReplica.update = before(AgentConsensusReplica.update)
 
 
 @dataclass
@@ -58,6 +64,16 @@ class SlowUntil(BeforeEachGradient):
 
 
 @dataclass
+class HeldUntil(BeforeEachGradient):
+    signal_file: Path
+    round: int = 1
+
+    def fire(self, round):
+        while round >= self.round and not self.signal_file.exists():
+            time.sleep(0.02)
+
+
+@dataclass
 class NanGradient(BeforeEachGradient):
     round: int
 
@@ -76,6 +92,11 @@ class DiskFills(BeforeEachGradient):
     def fire(self, round):
         if round == self.round:
             resource.setrlimit(resource.RLIMIT_FSIZE, (self.room, self.room))
+
+
+class KilledBeforeAgreeing:
+    def install(self):
+        ConsensusExchange.begin_agreement = lambda _: os.kill(os.getpid(), signal.SIGKILL)
 
 
 @dataclass

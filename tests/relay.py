@@ -1,6 +1,7 @@
-"""A TCP relay on loopback that delays, or silently holds up, all that passes through it."""
+"""A TCP relay on loopback that delays, slows, or silently holds up, all that passes through it."""
 
 import asyncio
+import math
 import threading
 import time
 from contextlib import suppress
@@ -9,7 +10,8 @@ from gtpd.addresses import split_address
 
 
 class Relay:
-    def __init__(self, delay=0.0):
+    def __init__(self, delay=0.0, bytes_per_second=math.inf):
+        self.bytes_per_second = bytes_per_second
         self.delay, self.cut, self.bytes_relayed = delay, False, 0
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever)
@@ -58,9 +60,13 @@ class Relay:
         queue = asyncio.Queue()
 
         async def take():
+            sent_at = 0.0
             with suppress(OSError):
                 while data := await reader.read(1 << 16):
-                    queue.put_nowait((time.monotonic() + self.delay, data))
+                    piece = int(min(len(data), self.bytes_per_second / 20))
+                    for part in (data[at : at + piece] for at in range(0, len(data), piece)):
+                        sent_at = max(sent_at, time.monotonic()) + len(part) / self.bytes_per_second
+                        queue.put_nowait((sent_at + self.delay, part))
             queue.put_nowait((time.monotonic() + self.delay, b""))
 
         taking = asyncio.create_task(take())

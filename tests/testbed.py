@@ -14,6 +14,7 @@ from gtpd.errors import GtpdError
 from gtpd.net.enrolment import read_invitation
 from gtpd.net.tls import signing_request
 from gtpd.plan import Plan
+from gtpd.state.certificate import verify_model
 from gtpd.state.folder import StateFolder
 from gtpd.state.history import read_history
 from gtpd.state.identity import Enrolment, load_identity, own_key, save_enrolment
@@ -25,7 +26,9 @@ from gtpd_orchestrator.runfile import parse_run
 
 # Forked from a server that has imported torch once and never starts gRPC.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["gtpd.daemon.consensus_agent", "sklearn.datasets", "tests.faults", "tests.testbed"])
+PROCESSES.set_forkserver_preload(
+    ["gtpd.daemon.consensus_agent", "sklearn.datasets", "tests.faults", "tests.testbed"]
+)
 PATIENCE = 90
 
 
@@ -53,8 +56,10 @@ class Testbed:
     def __init__(self, path, table):
         self.path, self.processes, self._stack = path, {}, ExitStack()
         table = {"rounds": 100, "task": {"batch_size": 32}, "rule": {"step_size": 0.5}} | table
+        # Most faults are tried on every graph, and this is the rule that runs on them all.
+        table["rule"] = {"name": "gt-pd-a"} | table["rule"]
         # These models are too small to be compressed unasked, and every fault should meet differences.
-        if table["rule"].get("name", "gt-pd-a") == "gt-pd-a":
+        if table["rule"]["name"] == "gt-pd-a":
             table["rule"] = {"compression": "int8"} | table["rule"]
         table.setdefault("network", {"agents": 4})
         table["timing"] = {"round_deadline": 2, "checkpoint": 0.2} | table.get("timing", {})
@@ -126,6 +131,13 @@ class Testbed:
 
     def reach(self, agent, round):
         until(lambda: self.status(agent).round >= round, f"agent {agent} at round {round}")
+
+    def one_model(self, *agents):
+        """Waits for them to end well with one signed model, and gives the first one's certificate."""
+        self.finish(*agents)
+        certificates = [verify_model(self.folder(agent).model) for agent in agents or self.agents]
+        assert len({certificate.model_digest for certificate in certificates}) == 1
+        return certificates[0]
 
     def history(self, agent):
         return read_history(self.folder(agent).history)

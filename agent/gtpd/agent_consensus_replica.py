@@ -41,7 +41,6 @@ class AgentConsensusReplica(ConsensusReplica):
         roster = Roster(plan.index, range(plan.agents), keys)
         super().__init__(plan.rule, plan.rounds, [roster], model.decision().numpy(), local_update, steps)
         self._slices = min(MOST_SLICES, -(-model.size // SMALLEST_SLICE))
-        self.slice_bytes = FLOAT.itemsize * len(self._common) * -(-model.size // self._slices)
         # What each member says of its rows, or -1.
         self.rows = np.full(self.members, -1, np.int64)
         self._pace, self._streak = 0.0, 0
@@ -51,6 +50,10 @@ class AgentConsensusReplica(ConsensusReplica):
         if saved:
             self._restore(saved)
 
+    @property
+    def has_update(self) -> bool:
+        return self._pending is not None
+
     def update(self) -> bytes:
         if self._pending is None:
             self._intact = False
@@ -59,6 +62,9 @@ class AgentConsensusReplica(ConsensusReplica):
                 raise RunError(diverged(self._name, "update", self.step.round, bool(self._local_steps)))
             self._intact = True
         return self._pending
+
+    def no_update(self) -> bytes:
+        return self.codec.encode(np.zeros_like(self.decision))
 
     def claims(self) -> Claims:
         # A liar may claim any state, so the checksum need only tell honest ones apart.
@@ -79,8 +85,11 @@ class AgentConsensusReplica(ConsensusReplica):
                 drift[member] = distance / self._pace
         return drift
 
+    def slice_bytes(self, round: int) -> int:
+        return sum(part.nbytes for part in self._slice(round))
+
     def slice(self) -> bytes:
-        return b"".join(part.data for part in self._slice())
+        return b"".join(part.data for part in self._slice(self.step.round))
 
     def close(self, tally: Tally) -> None:
         """Ends the round as the voting machine says."""
@@ -137,15 +146,18 @@ class AgentConsensusReplica(ConsensusReplica):
         stride = -(-len(self.decision) // PROBE_VALUES)
         return self.decision[self.step.round % stride :: stride]
 
-    def _slice(self) -> list[Vector]:
-        width, turn = -(-len(self.decision) // self._slices), self.step.round % self._slices
+    def _slice(self, round: int) -> list[Vector]:
+        if round == 1:
+            # Processors may have rounded the initial values differently.
+            return [self.decision]
+        width, turn = -(-len(self.decision) // self._slices), round % self._slices
         return [vector[turn * width : (turn + 1) * width] for vector in self._common]
 
     def _mend(self, tally: Tally) -> None:
         """The round's slice becomes the median of the voters'. Steps are elementwise, so it stays alike."""
         if not tally.slices:
             return
-        parts = self._slice()
+        parts = self._slice(tally.round)
         own = np.concatenate(parts)
         others = [(_floats(values, own.nbytes), count) for values, count in tally.slices]
         slices = [own, *(own if values is None else values for values, _ in others)]

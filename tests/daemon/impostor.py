@@ -9,6 +9,7 @@ import numpy as np
 from gtpd.codecs.dense import Outgoing, Payload
 from gtpd.net.server import EXCHANGE
 from gtpd.net.tls import agent_name
+from gtpd.v1.gossip_pb2 import Packet
 
 
 def channel_to(bed, victim, credentials, **options):
@@ -43,7 +44,9 @@ def impostor(bed, agent, victim, *, hello=None, **options):
         stream = Stream(channel)
         try:
             theirs = next(stream.call)
-            stream.send(theirs + hello if hello else theirs)
+            said = Packet.FromString(theirs + (hello or b""))
+            said.hello.heartbeats = False
+            stream.send(said.SerializeToString())
             yield stream
         finally:
             stream.close()

@@ -1,13 +1,24 @@
 """Slow, distant and severed links, and the operator's own hand on an edge."""
 
+import math
+
 import pytest
 import safetensors.torch
 import torch
 
 from gtpd.tasks.datasets import load_dataset
-from tests.faults import Slow, SlowUntil
+from tests.faults import HeldUntil, Slow, SlowUntil
 from tests.relay import Relay
 from tests.testbed import until
+
+WIDE = """
+import torch
+import gtpd
+
+def make(agent):
+    model = torch.nn.Linear(500, 500)
+    return gtpd.Task(model, [torch.ones(500)], lambda model, x: model(x).mean(), lambda _: {"accuracy": 1.0})
+"""
 
 
 def weights(bed, agent):
@@ -92,3 +103,24 @@ def test_the_deny_file_closes_an_edge_and_opens_it_again_without_a_restart(testb
     assert bed.events(1, "deny file names agents that are not neighbours")[0]["lines"] == ["nobody"]
     deny.write_text("")
     until(lambda: bed.view(1, 0).kept > before.neighbours[0].kept, "the edge's return")
+
+
+def test_a_link_is_kept_while_a_message_takes_longer_to_cross_it_than_a_ping_may(testbed, tmp_path):
+    # An update of 1 MB takes 8 s, and a ping is given up after 2 s of silence and 2 s more.
+    (file := tmp_path / "wide.py").write_text(WIDE)
+    task, rule = f"{file}:make", {"name": "gt-pd-c", "compression": "none"}
+    bed = testbed(rounds=1, network={"agents": 2}, task={"factory": task}, rule=rule)
+    with Relay() as relay:
+        peers = relay.between(bed, side=[0])
+        # Agent 1 has nothing to say until agent 0's update has crossed.
+        bed.start(0, HeldUntil(tmp_path / "slow"), task=task, peers=peers[0])
+        bed.start(1, HeldUntil(tmp_path / "crossed"), task=task, peers=peers[1])
+        until(lambda: bed.view(0, 1).connected and bed.view(1, 0).connected)
+        streams, relay.bytes_per_second = bed.view(0, 1).streams, 125_000
+        crossed = relay.bytes_relayed + 1_000_000
+        (tmp_path / "slow").touch()
+        until(lambda: relay.bytes_relayed > crossed, "the update's arrival")
+        relay.bytes_per_second = math.inf
+        (tmp_path / "crossed").touch()
+        bed.one_model()
+    assert bed.view(0, 1).streams == streams

@@ -83,6 +83,7 @@ class Agent:
             FakeKeyring(self.index),
             members=self.world.members,
             rounds=ROUNDS,
+            size=len(self.model),
             timing=TIMING,
             store=self.disk.append,
             stored=[*self.disk, *stored],

@@ -16,6 +16,7 @@ from gtpd.v1 import agreement_pb2 as wire
 from tests.rounds.ending import (
     MANIFEST,
     ROUNDS,
+    SIZE,
     STEP,
     TIMING,
     FakeKeyring,
@@ -33,7 +34,7 @@ ONE, OTHER = vector(1.0), vector(2.0)
 
 def machine(members=3, store=lambda endorsement: None, stored=()):
     return Agreement(
-        FakeKeyring(0), members=members, rounds=ROUNDS, timing=TIMING, store=store, stored=stored
+        FakeKeyring(0), members=members, rounds=ROUNDS, size=SIZE, timing=TIMING, store=store, stored=stored
     )
 
 
@@ -216,7 +217,9 @@ def test_an_agent_with_other_settings_fails_plainly_and_the_rest_finish():
 
 
 def test_signatures_for_a_run_of_another_length_do_not_count():
-    agreement = Agreement(FakeKeyring(0), members=3, rounds=ROUNDS + 1, timing=TIMING, store=pytest.fail)
+    agreement = Agreement(
+        FakeKeyring(0), members=3, rounds=ROUNDS + 1, size=SIZE, timing=TIMING, store=pytest.fail
+    )
     for replayed in (candidates([1, 2], ONE), endorsements([1, 2], ONE)):
         replayed.rounds += 1
         agreement.received(1, replayed, 0.0)

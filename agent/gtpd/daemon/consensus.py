@@ -1,6 +1,7 @@
 """Drives the rounds of `gt-pd-c`, and the agreement that ends them, over the real network."""
 
 import logging
+import math
 import secrets
 import time
 from collections.abc import Callable, Set
@@ -63,33 +64,40 @@ class ConsensusExchange(Exchange):
             self.keyring,
             members=plan.agents,
             rounds=plan.rounds,
+            size=handshake.size,
             timing=plan.timing,
             store=partial(store_endorsement, enrolled.folder, plan.rounds),
             stored=stored_endorsements(enrolled.folder, self.keyring, plan.agents, plan.rounds),
         )
-        round_bytes = replica.codec.max_bytes + replica.slice_bytes
+        for neighbour in self.neighbours:
+            self.agreement.disconnected(neighbour, time.monotonic())
+        self._leave_at = math.inf
+        # The first slice is the whole model, and a later one that starts at 0 is the longest of the rest.
+        round_bytes = replica.codec.max_bytes + replica.slice_bytes(0)
         self._most_bytes = max(round_bytes, largest_message(plan.agents, handshake.size)) + ENVELOPE_BYTES
         # Twice what a neighbour needs in a round in which it also passes on every update.
         self._round_packets = 2 * (plan.agents + 2) * (1 + round_bytes // CHUNK_BYTES)
         for proof in load_proofs(enrolled.folder):
             self.transcript.convict(proof)
         self.flush()
+        self._earn(1 + replica.slice_bytes(1) // CHUNK_BYTES)
         keep_freed_buffers(replica.decision.nbytes)
 
     async def train(self, round_ended: Callable[[Tally, Verdict], None]) -> None:
         """Runs the remaining rounds, or as many as pass before the others are seen to be ending."""
         replica, rounds = self.replica, self._plan.rounds
 
-        def advance(tally: Tally, collected: Collected, votes: Votes) -> Opening:
+        def advance(tally: Tally, collected: Collected, votes: Votes, called: bool) -> Opening:
             """One hop to the compute thread ends a round and begins the next."""
             with self.timed("combining"):
                 replica.close(tally)
             with self.timed("recording"):
                 present = np.array([[member in collected.updates for member in range(replica.members)]])
                 round_ended(tally, verdict_of(votes, present, [self.neighbours], len(replica.decision)))
-            return self._opening(behind=tally.behind or tally.following > rounds)
+            return self._opening(behind=called or tally.behind or tally.following > rounds)
 
-        update, claims = await self.compute(lambda: self._opening(behind=self.voting.round > rounds))
+        over = self.voting.round > rounds or self.agreement.called
+        update, claims = await self.compute(partial(self._opening, behind=over))
         while self.voting.round <= rounds:
             self._earn(self._round_packets)
             if update is None:
@@ -104,7 +112,7 @@ class ConsensusExchange(Exchange):
             if not (tally := await self._during_rounds(self.voting.tally)):
                 return
             self._show(tally, claims)
-            update, claims = await self.compute(advance, tally, collected, votes)
+            update, claims = await self.compute(advance, tally, collected, votes, self.agreement.called)
 
     async def outcome(self) -> Decided | Certified | Failed:
         """The agreement's next answer."""
@@ -116,8 +124,14 @@ class ConsensusExchange(Exchange):
 
     def begin_agreement(self) -> None:
         self._earn(self._round_packets + self._plan.agents * (1 + self._most_bytes // CHUNK_BYTES))
-        self.agreement.begin(self.replica.decision, time.monotonic())
+        self.agreement.begin(self.replica.decision, time.monotonic(), self.voting.lag)
         self._status.phase, self._status.reason = "agreeing", ""
+
+    async def serve_the_rest(self) -> None:
+        """A member that is connected and has not signed may be in its last round, or fetching the model."""
+        await self.linger()
+        if any(view.connected and not self.agreement.has_signed(n) for n, view in self._views.items()):
+            await self.linger(self.voting.lag + self.agreement.transfer_seconds)
 
     def flush(self) -> None:
         """Sends what the machines have to say, each message serialised once."""
@@ -153,6 +167,7 @@ class ConsensusExchange(Exchange):
     def disconnected(self, neighbour: int) -> None:
         super().disconnected(neighbour)
         self.transcript.disconnected(neighbour)
+        self.agreement.disconnected(neighbour, time.monotonic())
 
     def _update(self) -> bytes | None:
         """None if we are only to follow this round."""
@@ -172,7 +187,9 @@ class ConsensusExchange(Exchange):
 
     def _judge(self, collected: Collected, own: Claims) -> tuple[Votes, bytes]:
         with self.timed("voting"):
-            votes = self.replica.vote(collected.updates, self.replica.drift(collected.claims, own))
+            # An agent that is catching up may hold none. An update of zeros is given no weight.
+            updates = collected.updates or {self._plan.index: self.replica.no_update()}
+            votes = self.replica.vote(updates, self.replica.drift(collected.claims, own))
             return votes, self.replica.slice() if collected.wants_slice else b""
 
     async def _during_rounds(self, poll: Callable[[float], T | Wait | GiveUp]) -> T | None:
@@ -181,11 +198,18 @@ class ConsensusExchange(Exchange):
         def polled(now: float) -> T | Wait | GiveUp | None:
             answer = poll(now)
             self.flush()
-            stalled = isinstance(answer, GiveUp) or (isinstance(answer, Wait) and answer.paused)
-            far_behind = isinstance(answer, Wait) and self.voting.round + ROUNDS_AHEAD < self._plan.rounds
-            return None if (stalled or far_behind) and self.agreement.called else answer
+            if not isinstance(answer, Wait | GiveUp) or not self.agreement.called:
+                return answer
+            # An honest message that is on its way takes no longer than this, and the ending will not wait.
+            self._leave_at = min(self._leave_at, now + self._plan.timing.round_deadline / 2)
+            if isinstance(answer, GiveUp) or now >= self._leave_at or self._far_behind():
+                return None
+            return Wait(min(answer.until, self._leave_at))
 
         return await self._answer(polled)
+
+    def _far_behind(self) -> bool:
+        return self.voting.round + ROUNDS_AHEAD < self._plan.rounds
 
     def _show(self, tally: Tally, own: Claims) -> None:
         status, weights = self._status, tally.updates or {}
@@ -224,7 +248,10 @@ class ConsensusExchange(Exchange):
             if reason := self.transcript.received(sender, message, time.monotonic()):
                 self._count_rejected(sender, reason)
         elif message.agreement.rounds == self._plan.rounds:
-            self.transcript.finished(sender)
+            # An agent that is still training relays the other kinds, for any liar who asks it to.
+            if message.agreement.WhichOneof("body") in ("candidates", "endorsements"):
+                self.transcript.finished(sender)
+            self.agreement.fetches_early = self._far_behind()
             self.agreement.received(sender, message.agreement, time.monotonic())
         self.flush()
         self._changed.set()

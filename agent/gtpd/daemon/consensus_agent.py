@@ -88,10 +88,7 @@ class ConsensusAgent(Agent):
         super().__init__(enrolled, CHANNELS)
 
     async def linger(self) -> None:
-        """A member that is connected and has not signed may be fetching the model."""
-        fetching = any(view.connected for view in self.status.neighbours if view.index not in self._signers)
-        transfer = self.exchange.agreement.transfer_seconds if fetching else 0.0
-        await self.exchange.linger(self.enrolled.plan.timing.round_deadline + transfer)
+        await self.exchange.serve_the_rest()
         await self._certify(await self.exchange.outcome())
         if self.enrolled.options.stay:
             await asyncio.Event().wait()
@@ -101,10 +98,11 @@ class ConsensusAgent(Agent):
         self._replica = AgentConsensusReplica(enrolled.plan, self._model, enrolled.identity.coin_keys, saved)
         self.exchange = ConsensusExchange(enrolled, handshake, self.status, self._replica)
         self._ending = Ending(enrolled, self.exchange, self._model, common_card(self._card))
-        self._signers: set[int] = set()
+        self._signatures = 0
 
     def _save(self) -> None:
-        self._writer.save(self._replica.checkpoint())
+        # One of the same round may lack the update that has been made since.
+        self._writer.save(self._replica.checkpoint(), again=self._replica.has_update)
 
     async def _run_rounds(self) -> None:
         await self.exchange.train(self._round_ended)
@@ -156,11 +154,10 @@ class ConsensusAgent(Agent):
 
     async def _certify(self, outcome: Decided | Certified | Failed) -> None:
         """Writes the certificate, if more members have signed since it was last written."""
-        if isinstance(outcome, Certified) and len(outcome.endorsements) > len(self._signers):
+        if isinstance(outcome, Certified) and len(outcome.endorsements) > self._signatures:
             authority, keyring = self.enrolled.identity.credentials.authority, self.exchange.keyring
             folder, manifest = self.enrolled.folder.model, self._ending.manifest()
             await self.exchange.compute(
                 write_certificate, folder, manifest, authority, outcome.endorsements, keyring
             )
-            self._signers = {each.signature.agent for each in outcome.endorsements}
-            self.status.signatures = len(self._signers)
+            self.status.signatures = self._signatures = len(outcome.endorsements)

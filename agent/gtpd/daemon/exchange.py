@@ -114,11 +114,14 @@ class Exchange(ABC):
         self._views[neighbour].connected = False
         self._changed.set()
 
-    def differs(self, neighbour: int, hello: Hello) -> None:
-        difference = self._views[neighbour].differs = self._handshake.difference(hello)
+    def accepts(self, neighbour: int, hello: Hello) -> bool:
+        if not (difference := self._handshake.difference(hello)):
+            return True
+        self._views[neighbour].differs = difference
         log.warning("neighbour is set up differently", extra={"neighbour": neighbour, "cause": difference})
         self._count_rejected(neighbour, "handshake")
         self._changed.set()
+        return False
 
     @abstractmethod
     def _decoder(self, neighbour: int) -> Callable[[bytes], int]:

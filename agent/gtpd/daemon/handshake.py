@@ -4,9 +4,11 @@ import hashlib
 
 from gtpd.config import load_document, save_document
 from gtpd.errors import InputError
+from gtpd.limits import CHUNK_BYTES
 from gtpd.loading import LoadedTask
 from gtpd.plan import Plan
 from gtpd.state.folder import StateFolder
+from gtpd.training.initial_values import InitialValues
 from gtpd.training.layout import ModelLayout, describe_tensors, trainable_size
 from gtpd.training.local_update import STEPS_DIFFER, takes_steps
 from gtpd.v1.gossip_pb2 import Hello
@@ -21,6 +23,7 @@ class Handshake:
         self.size = trainable_size(model)
         self._tensors = describe_tensors(model)
         self._layout = layout = ModelLayout.of(model, site.data_digest)
+        self._initial, self._frozen = InitialValues(model), layout.frozen_values(model)
         self.hello = Hello(
             protocol=PROTOCOL,
             run=plan.run,
@@ -29,12 +32,17 @@ class Handshake:
             initial_values=bytes.fromhex(layout.values),
             data=bytes.fromhex(layout.data),
             takes_steps=takes_steps(plan, site.task),
+            heartbeats=True,
         )
+        # A model of so many tensors that they would not fit must start from the same bits.
+        if self.hello.ByteSize() + len(sketches := bytes(self._initial)) <= CHUNK_BYTES:
+            self.hello.initial_sketches = sketches
 
     @property
     def fingerprint(self) -> str:
-        """For people to compare before a run."""
-        return hashlib.sha256(self._layout.model_dump_json().encode()).hexdigest()[:12]
+        """For people to compare before a run. It does not depend on the processor."""
+        parts = self._layout.data, self._layout.shapes, self._frozen, self._initial.figure
+        return hashlib.sha256("/".join(parts).encode()).hexdigest()[:12]
 
     def difference(self, theirs: Hello) -> str:
         """In our own words, never theirs."""
@@ -45,7 +53,7 @@ class Handshake:
         layout = ModelLayout(
             data=theirs.data.hex(), shapes=theirs.layout.hex(), values=theirs.initial_values.hex()
         )
-        return self._layout.difference(layout, self._tensors)
+        return self._layout.difference(layout, self._tensors, self._initial.close_to(theirs.initial_sketches))
 
     def check(self, folder: StateFolder) -> None:
         """A checkpoint is one flat vector, which another model would misread."""

@@ -10,12 +10,15 @@ from typing import Any, Literal, Protocol
 import grpc
 from grpc._cython.cygrpc import InternalError  # type: ignore[import-not-found]
 
+from gtpd.v1.gossip_pb2 import Packet
+
 # A neighbour may send the packets that it has earned, and this many a second besides. Beyond that we stop
 # reading, and flow control makes the flood its own problem.
 SPARE_PACKETS_PER_SECOND = 100
 MAX_PACKET_CREDIT = 4096
 # How grpcio says that a stream is over. The server side raises a type that it does not export.
 STREAM_ERRORS = (grpc.RpcError, grpc.aio.BaseError, InternalError, asyncio.InvalidStateError)
+HEARTBEAT = Packet(heartbeat=True).SerializeToString()
 
 
 class Stream(Protocol):
@@ -56,8 +59,16 @@ class Receiver:
 
 
 class Link:
-    def __init__(self, stream: Stream, receiver: Receiver, traffic: Traffic, backlog: int) -> None:
-        """A neighbour that does not read loses all but our last `backlog` messages, so it fills no memory."""
+    def __init__(
+        self,
+        stream: Stream,
+        receiver: Receiver,
+        traffic: Traffic,
+        backlog: int,
+        heartbeat: float | None = None,
+    ) -> None:
+        """A neighbour that does not read loses all but our last `backlog` messages, so it fills no memory.
+        With `heartbeat`, the stream is never silent for longer than twice that many seconds."""
         self._stream = stream
         self._receiver = receiver
         self._traffic = traffic
@@ -67,6 +78,7 @@ class Link:
         self._reader = asyncio.create_task(self._read())
         # One writer: overlapping writes kill a stream.
         self._writer = asyncio.create_task(self._write())
+        self._heart = asyncio.create_task(self._beat(heartbeat)) if heartbeat else None
 
     def send(self, packets: Iterable[bytes]) -> None:
         self._outbox.append(packets)
@@ -81,6 +93,8 @@ class Link:
         """Nothing more is delivered after this call."""
         self._reader.cancel()
         self._writer.cancel()
+        if self._heart:
+            self._heart.cancel()
 
     async def ended(self) -> None:
         try:
@@ -96,13 +110,20 @@ class Link:
         try:
             while isinstance(data := await self._stream.read(), bytes):
                 self._traffic.received += len(data)
-                cost = self._receiver.feed(data)
+                cost = 1 if data == HEARTBEAT else self._receiver.feed(data)
                 if not self._traffic.spend(cost, time.monotonic()):
                     self._receiver.refuse("flood")
                     await asyncio.sleep(cost / SPARE_PACKETS_PER_SECOND)
         except STREAM_ERRORS as error:
             if isinstance(error, grpc.aio.AioRpcError) and error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
                 self._receiver.refuse("oversized")
+
+    async def _beat(self, seconds: float) -> None:
+        while not self._finishing:
+            sent = self._traffic.sent
+            await asyncio.sleep(seconds)
+            if self._traffic.sent == sent and not self._outbox:
+                self.send([HEARTBEAT])
 
     async def _write(self) -> None:
         try:

@@ -13,7 +13,7 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from gtpd.net.link import STREAM_ERRORS, Link, Receiver, Stream, Traffic
-from gtpd.net.options import client_options, open_channel
+from gtpd.net.options import client_options, open_channel, ping_seconds
 from gtpd.net.server import EXCHANGE, STOP_GRACE, Context, Refusals, serving_neighbours
 from gtpd.net.tls import Credentials, agent_name, peer_index
 from gtpd.v1.gossip_pb2 import Hello, Packet
@@ -29,6 +29,9 @@ MOST_CALLS = 2
 # Each new stream costs a handshake and two frames.
 SHORTEST_ARRIVAL_GAP = 0.05
 SETTLE_SECONDS = 2.0
+# gRPC pings an end that it has not heard, and on a slow link the ping waits behind our data until it times
+# out. So an end that is only receiving says so, this many times before the other would ping.
+HEARTBEATS_PER_PING = 4
 
 
 class Listener(Protocol):
@@ -39,12 +42,12 @@ class Listener(Protocol):
 
     def disconnected(self, neighbour: int) -> None: ...
 
-    def differs(self, neighbour: int, hello: Hello) -> None: ...
+    def accepts(self, neighbour: int, hello: Hello) -> bool: ...
 
 
 @dataclass(frozen=True)
 class MeshSettings:
-    hello: Hello  # both ends must send the same
+    hello: Hello
     patience: float  # seconds of silence before a ping
     backlog: int  # messages queued for one neighbour
 
@@ -194,15 +197,15 @@ class Mesh:
             answer = await stream.read()
         if not isinstance(answer, bytes) or neighbour in self._denied or self._closing:
             return
-        if (hello := _hello_in(answer)) != self._settings.hello:
-            self._listener.differs(neighbour, hello)
+        if not self._listener.accepts(neighbour, hello := _hello_in(answer)):
             return
 
         edge = self._edges[neighbour]
         if edge.link:
             edge.link.cut()
+        heartbeat = ping_seconds(self._settings.patience) / HEARTBEATS_PER_PING if hello.heartbeats else None
         link = edge.link = Link(
-            stream, self._listener.receiver(neighbour), edge.traffic, self._settings.backlog
+            stream, self._listener.receiver(neighbour), edge.traffic, self._settings.backlog, heartbeat
         )
         self._listener.connected(neighbour)
         try:
@@ -220,8 +223,6 @@ class Mesh:
 
 def _hello_in(answer: bytes) -> Hello:
     try:
-        hello = Packet.FromString(answer).hello
+        return Packet.FromString(answer).hello
     except DecodeError:
         return Hello()
-    hello.DiscardUnknownFields()
-    return hello

@@ -18,8 +18,12 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 MOST_KEPT_BYTES = 32 << 20
 
 
+def ping_seconds(patience: float) -> float:
+    return max(2 * SHORTEST_PING_MS / 1000, min(patience, 3600))
+
+
 def _either_end(patience: float, max_message_bytes: int) -> Options:
-    milliseconds = max(2 * SHORTEST_PING_MS, min(int(patience * 1000), 3_600_000))
+    milliseconds = int(1000 * ping_seconds(patience))
     return [
         ("grpc.max_receive_message_length", max_message_bytes),
         # No compression, so that a small message cannot unpack into a large one.

@@ -1,11 +1,12 @@
 """How a run ends with one signed model. Events and the time go in; `poll` says what to do.
 
-Each agent signs its candidate. If nearly all are alike, that decides at once. Otherwise each measures its
-distance to the others' and broadcasts the list, and all choose from the same lists. Each then endorses the
-choice, and a majority's endorsements are the certificate, which anyone who sees it adopts.
+Each agent signs its candidate. If nearly all are alike, or all who are present, that decides at once.
+Otherwise each measures its distance to the others' and broadcasts the list, and all choose from the same
+lists. Each then endorses the choice, and a majority's endorsements are the certificate, which anyone adopts.
 
 A step is `timing.round_deadline`. Honest agents decide alike if their messages arrive within half a step, and
-each begins within a step of being called. That nobody honest endorses two models depends on no timing.
+each begins within a step, and the `lag`, of being called. That nobody honest endorses two models depends on
+no timing.
 """
 
 import math
@@ -65,6 +66,7 @@ class Agreement:
         *,
         members: int,
         rounds: int,
+        size: int,
         timing: Timing,
         store: Callable[[Endorsement], None],
         stored: Sequence[Endorsement] = (),
@@ -78,13 +80,19 @@ class Agreement:
         self._nominations = Nominations(keyring, self._quorums, rounds)
         self._broadcasts = Broadcasts(keyring, self._quorums, rounds, self._step, members * ENTRY_BYTES)
         self._endorsements = EndorsementCount(keyring, self._quorums, rounds)
-        self._transfers = Transfers()
+        self._transfers = Transfers(size)
         self._own: Vector | None = None
+        self._own_digest = b""
         self._measured: set[int] = set()
+        # Since when we have had no stream to each of these.
+        self._away: dict[int, float] = {}
+        self._lag = 0.0
+        # For an agent that will not reach the others' model by itself, and may be busy until they leave.
+        self.fetches_early = False
         self._begun = self._proposed = self._concluded = self._announced = False
         self._choice: Choice | None = None
         self._promise: Endorsement | None = None
-        self._majority_at = math.inf
+        self._majority_at = self._heard_at = math.inf
         self._progress, self._progress_at = 0, -math.inf
         self._ask_again_at = -math.inf
         self._said: list[AgreementMessage] = []
@@ -113,13 +121,17 @@ class Agreement:
         """What sending the model is allowed to take."""
         return self._transfers.seconds
 
-    def begin(self, model: Vector, now: float) -> None:
-        """Call once. `model` is flat, and is kept, so it must not change."""
-        self._begun, self._progress_at = True, now
-        self._transfers.size = len(model)
+    def has_signed(self, member: int) -> bool:
+        return member in self._endorsements.by_member
+
+    def begin(self, model: Vector, now: float, lag: float = 0.0) -> None:
+        """Call once. `model` is flat, and is kept, so it must not change. `lag` is how much longer an honest
+        member may be busy with its last round."""
+        self._begun, self._progress_at, self._lag = True, now, lag
         # An agent whose own model is ruined can still adopt the others'.
         if np.isfinite(model).all():
             self._own, digest = model, vector_digest(model)
+            self._own_digest = digest
             self._transfers.held[digest] = model
             if not self._endorsements.certified:
                 self._say(candidates=wire.Candidates(candidates=[self._nominations.nominate(digest)]))
@@ -127,12 +139,17 @@ class Agreement:
 
     def connected(self, peer: int) -> None:
         """It has a new stream, and may have lost all that we said."""
+        self._away.pop(peer, None)
         self._outbox = [entry for entry in self._outbox if entry[0] != peer]
         # Endorsements go first, so that a late agent adopts a model before it can decide on another.
         said = sorted(self._said, key=lambda message: not message.HasField("endorsements"))
         self._outbox += [(peer, message) for message in said]
         for digest in sorted(self._transfers.connected(peer)):
             self._request(peer, digest)
+
+    def disconnected(self, peer: int, now: float) -> None:
+        """Also for each peer at the start."""
+        self._away[peer] = now
 
     def received(self, sender: int, message: AgreementMessage, now: float) -> None:
         kind = message.WhichOneof("body")
@@ -200,7 +217,7 @@ class Agreement:
                 return Certified(model, [each for _, each in sorted(self._endorsements.by_member.items())])
         # The protocol's own waits are no lack of progress, however large the model.
         self._progress_at = max([self._progress_at, *timers])
-        give_up = self._progress_at + self._timing.give_up
+        give_up = self._progress_at + max(self._timing.give_up, 2 * self._lag)
         return Failed(self._lack()) if now >= give_up else Wait(min(timers, default=give_up))
 
     def _advance(self, now: float) -> list[float]:
@@ -226,28 +243,39 @@ class Agreement:
             self._propose()
         if self._proposed or not self._begun or len(candidates) < self._quorums.majority:
             return []
+        # A member to whom a message would be late by now is one of the faulty.
+        gone_at = {peer: since + self._step / 2 for peer, since in self._away.items()}
+        present = {n for n in range(members) if now < gone_at.get(n, math.inf)}
+        heard = len(present) >= self._quorums.majority and present <= candidates.keys()
+        if heard and {candidates[n].digest for n in present} == {self._own_digest}:
+            # Every honest agent holds it, so the broadcasts can choose no other.
+            self._choice = Choice(self._own_digest, sorted(present))
         if self._majority_at == math.inf:
             self._majority_at = now
             self._say(candidates=wire.Candidates(candidates=list(candidates.values())))
         signers = self._nominations.signers()
         # Not at once, since a strong certificate may be about to save the trouble.
         fetch_at = self._majority_at + self._step / 2
-        if now >= fetch_at or len(candidates) == members:
+        if now >= fetch_at or heard:
             for digest, holders in signers.items():
                 # A liar may sign an honest digest and then stall.
                 for holder in holders[: self._quorums.liars + 1]:
                     self._ask(holder, digest)
-        complete = len(candidates) == members and signers.keys() <= self._transfers.held.keys()
+        complete = heard and signers.keys() <= self._transfers.held.keys()
         if complete and self._keyring.index not in self._measured:
             self._measured.add(self._keyring.index)
             self._say(measured=wire.Measured())
         # Everyone may ask one agent at the same time.
         fetching = self._step + (members - 1) * self._transfers.seconds if len(signers) > 1 else 0.0
         propose_at = self._majority_at + GATHERING_STEPS * self._step + fetching
-        if now >= propose_at or len(self._measured) == members:
+        if self._heard_at == math.inf and heard:
+            self._heard_at = now
+        # The wait for a busy member ends when its candidate comes, and leaves time to fetch its model.
+        propose_at += min(self._lag, self._heard_at - self._majority_at)
+        if now >= propose_at or (heard and present <= self._measured):
             self._propose()
             return []
-        return [fetch_at, propose_at]
+        return [fetch_at, propose_at, *gone_at.values()]
 
     def _propose(self) -> None:
         if self._proposed:
@@ -259,7 +287,9 @@ class Agreement:
             self._choice, self._concluded = choice_of(self._nominations.strong), True
         elif self._own is not None:
             for digest, model in self._transfers.held.items():
-                proposal.distances.add(digest=digest, distance=distance(self._own, model))
+                # Models that differ only in the sign of a zero must not tie with our own.
+                apart = 0.0 if digest == self._own_digest else max(distance(self._own, model), math.ulp(0))
+                proposal.distances.add(digest=digest, distance=apart)
         chain, start = self._broadcasts.send(proposal.SerializeToString())
         self._say(chain=chain)
         self._say(start=start)
@@ -275,12 +305,16 @@ class Agreement:
         for chain in self._broadcasts.take_relays():
             self._say(chain=chain)
         if not self._concluded and now >= self._broadcasts.ends_at:
-            self._choice, self._concluded = self._nominations.choose(self._broadcasts.values), True
+            self._choice, self._concluded = (
+                self._choice or self._nominations.choose(self._broadcasts.values),
+                True,
+            )
         return [self._broadcasts.ends_at]
 
     def _fetch(self, now: float) -> list[float]:
         """Asks the holders in turn. An answer is welcome however late."""
-        if not self._begun or not self._choice or self._choice.digest in self._transfers.held:
+        wanted = self._begun or self.fetches_early
+        if not wanted or not self._choice or self._choice.digest in self._transfers.held:
             return []
         if now >= self._ask_again_at:
             holders = (peer for peer in self._peers if peer in self._choice.holders)

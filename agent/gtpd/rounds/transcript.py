@@ -68,9 +68,12 @@ class MemberView:
 
 
 class Transcript:
-    def __init__(self, store: UpdateStore, *, first: int, last: int, slice_bytes: int) -> None:
+    def __init__(
+        self, store: UpdateStore, *, first: int, last: int, slice_bytes: Callable[[int], int]
+    ) -> None:
+        """`slice_bytes` gives the length of a round's slice."""
         self.store, self.round, self.index = store, first, store.index
-        self._last, self._slice_bytes = last, slice_bytes
+        self._last, self.slice_bytes = last, slice_bytes
         self.quorums = Quorums(store.members)
         self.members = [MemberView() for _ in range(store.members)]
         self.own = self.members[self.index]
@@ -228,7 +231,7 @@ class Transcript:
 
     def _take_decision(self, sender: int, decision: wire.Decision, said: Said) -> str | None:
         values = decision.values
-        if len(decision.digest) != DIGEST_BYTES or len(values) > self._slice_bytes:
+        if len(decision.digest) != DIGEST_BYTES or len(values) > self.slice_bytes(decision.round):
             return "malformed"
         if values and hashlib.sha256(values).digest() != decision.digest:
             return "malformed"

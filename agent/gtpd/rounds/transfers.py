@@ -30,8 +30,8 @@ def distance(one: Vector, other: Vector) -> float:
 
 
 class Transfers:
-    def __init__(self) -> None:
-        self.size = 0
+    def __init__(self, size: int) -> None:
+        self.size = size
         self.held: dict[bytes, Vector] = {}
         # By peer: all that we asked it for, what it has yet to send, and what it asked for on this stream.
         self._asked: dict[int, set[bytes]] = defaultdict(set)

@@ -8,14 +8,15 @@ little, which the decision messages mend, and the end of the run settles.
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from gtpd.rounds.machine import GiveUp, Wait, stalled
-from gtpd.rounds.timing import StragglerPolicy, Timing
+from gtpd.rounds.timing import GRACE_ROUNDS, StragglerPolicy, Timing
 from gtpd.rounds.transcript import ROUNDS_AHEAD, ROUNDS_BEHIND, Ballot, Claims, Said, Transcript
+from gtpd.rounds.transfers import BYTES_PER_SECOND
 from gtpd.rules.exact import median_votes
 from gtpd.signing import DIGEST_BYTES
 from gtpd.v1 import consensus_pb2 as wire
@@ -61,13 +62,20 @@ class Voting:
         )
         self._starting_until: float | None = now + timing.startup
         self._first_wait = True
+        self._behind = False
         self._ready_at: float | None = None
+        self._outvoted_at = math.inf
         self._voters: dict[int, Ballot] = {}
         self._fetching_since: float | None = None
 
     @property
     def round(self) -> int:
         return self._transcript.round
+
+    @property
+    def lag(self) -> float:
+        """How far behind us an honest agent may be that is still making its update, or evaluating."""
+        return GRACE_ROUNDS * self._stragglers.round_time.seconds
 
     def publish(self, values: bytes, claims: Claims, to: Iterable[int] | None = None) -> None:
         """Signs the round's update and sends it. Only a liar chooses `to` whom."""
@@ -139,7 +147,7 @@ class Voting:
             transcript.claims(),
         )
         transcript.begin(following)
-        self._fetching_since, self._stragglers.began = None, now
+        self._fetching_since, self._stragglers.began, self._behind = None, now, tally.behind
         return tally
 
     def _await(self, what: str, has: Callable[[Said], bool], now: float) -> Wait | GiveUp | None:
@@ -147,6 +155,8 @@ class Voting:
         transcript = self._transcript
         if self._ready_at is None:
             self._ready_at = now
+            if self._first_wait:
+                self._stragglers.round_time.presume(now - self._stragglers.began)
         peers = [n for n in transcript.counted() if n != transcript.index]
         missing = {
             n for n in peers if transcript.members[n].claimed <= self.round and not has(transcript.said(n))
@@ -156,7 +166,8 @@ class Voting:
             heard, needed = len(peers) - len(missing), transcript.quorums.majority - 1
             if self._timing.wait == "strict":
                 needed = max(needed, len(peers))
-            if heard < needed:
+            # While we only follow, the others may be waiting for us, so we must not wait for them for ever.
+            if heard < needed and not self._behind:
                 reason = (
                     f"has {what} from {heard} of the {needed} neighbours that it needs for round {self.round}"
                 )
@@ -170,16 +181,36 @@ class Voting:
                     return Wait(starting_until)
                 # Time spent waiting for others to start says nothing of a round's length.
                 began = max(self._stragglers.began, transcript.joined_at)
-                self._stragglers.round_time.presume(max(self._ready_at - self._stragglers.began, now - began))
+                self._stragglers.round_time.presume(max(self._stragglers.round_time.seconds, now - began))
                 self._starting_until = None
             if until := self._stragglers.wait_for({n for n in missing if transcript.speaking(n)}, now):
-                return Wait(until)
+                until = min(until, self._cut_off(now)) if what == "updates" else until
+                if now < until:
+                    return Wait(until)
+            if what == "ballots" and now < (due := self._first_slices_due(missing)):
+                return Wait(due)
         typical = (
             what == "updates" and not behind and transcript.own.claimed == self.round and not self._first_wait
         )
         self._stragglers.round_closed(missing, self._ready_at, now, typical=typical)
-        self._ready_at, self._first_wait = None, False
+        self._ready_at, self._outvoted_at, self._first_wait = None, math.inf, False
         return None
+
+    def _cut_off(self, now: float) -> float:
+        """Once others have voted they are waiting for us. If we waited on for an update that its author
+        withholds, it would be we who were left out. Should it be elected, they pass it on."""
+        if len(self._transcript.ballots()) > self._transcript.quorums.liars:
+            self._outvoted_at = min(self._outvoted_at, now)
+        return self._outvoted_at + self._stragglers.round_time.seconds
+
+    def _first_slices_due(self, missing: Set[int]) -> float:
+        """In round 1 a ballot may be queued behind a whole model, which no round's time allows for."""
+        transcript = self._transcript
+        if self.round > 1 or self._ready_at is None or len(self._alike()) >= transcript.quorums.majority:
+            return -math.inf
+        if not any(transcript.members[n].differs and transcript.speaking(n) for n in missing):
+            return -math.inf
+        return self._ready_at + len(transcript.peers) * transcript.slice_bytes(1) / BYTES_PER_SECOND
 
     def _elect(self, ballots: Mapping[int, Ballot]) -> dict[int, tuple[bytes, int]]:
         """Each author's version that most ballots name, with its median weight if that is above 0."""
@@ -237,12 +268,15 @@ class Voting:
                 return []
         return differing
 
+    def _alike(self) -> list[int]:
+        """Those who claim our state, ourselves too."""
+        claims = self._transcript.claims()
+        return [n for n in claims if claims[n].state == claims[self._transcript.index].state]
+
     def _sends_values(self) -> bool:
-        transcript = self._transcript
-        claims = transcript.claims()
-        alike = [n for n in claims if claims[n].state == claims[transcript.index].state]
+        alike = self._alike()
         # Scrambled, so that a liar's turn does not keep falling on the same slice.
-        return alike[hash((self.round, 0)) % len(alike)] == transcript.index
+        return alike[hash((self.round, 0)) % len(alike)] == self._transcript.index
 
     def _slices(self) -> tuple[list[tuple[bytes, int]], int]:
         """A voter whose slice we lack counts for ours, as do those who make the number up to 2f + 1."""

@@ -1,6 +1,7 @@
 """What agents must have in common before they average, told tensor by tensor."""
 
 import hashlib
+from collections.abc import Container
 from typing import Self
 
 from pydantic import BaseModel
@@ -28,15 +29,20 @@ class ModelLayout(BaseModel):
             data=data.hex(), shapes="".join(map(_digest, shapes)), values="".join(map(_digest, values))
         )
 
-    def difference(self, other: "ModelLayout", tensors: list[str]) -> str:
-        """The first way in which `other` departs from this, and the fix; empty if there is none."""
+    def frozen_values(self, model: nn.Module) -> str:
+        starts = (DIGEST_DIGITS * n for n, each in enumerate(model.parameters()) if not each.requires_grad)
+        return "".join(self.values[at : at + DIGEST_DIGITS] for at in starts)
+
+    def difference(self, other: "ModelLayout", tensors: list[str], close: Container[int] = ()) -> str:
+        """The first way in which `other` departs from this, and the fix; empty if there is none. The values
+        of the parameters at the positions in `close` may differ."""
         if self.data != other.data:
             return "the kind of data or its columns differ; use the same task and schema"
         if (position := _first_change(self.shapes, other.shapes)) is not None:
             if position >= len(tensors):
                 return f"there are further tensors after {tensors[-1]}; build the same model"
             return f"{tensors[position]} is missing, or has another shape or type; build the same model"
-        if (position := _first_change(self.values, other.values)) is not None:
+        if (position := _first_change(self.values, other.values, close)) is not None:
             return (
                 f"{tensors[min(position, len(tensors) - 1)]} starts from other values; build the model "
                 "before drawing or seeding anything at random, with the same torch and pretrained weights"
@@ -72,8 +78,10 @@ def _digest(content: bytes | memoryview) -> str:
     return hashlib.sha256(content).hexdigest()[:DIGEST_DIGITS]
 
 
-def _first_change(ours: str, theirs: str) -> int | None:
+def _first_change(ours: str, theirs: str, excused: Container[int] = ()) -> int | None:
     if ours == theirs:
         return None
-    pairs = enumerate(zip(ours, theirs, strict=False))
-    return next((at for at, (a, b) in pairs if a != b), min(len(ours), len(theirs))) // DIGEST_DIGITS
+    for position, at in enumerate(range(0, max(len(ours), len(theirs)), DIGEST_DIGITS)):
+        if ours[at : at + DIGEST_DIGITS] != theirs[at : at + DIGEST_DIGITS] and position not in excused:
+            return position
+    return None

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14gtpd/v1/gossip.proto\x12\x07gtpd.v1\"e\n\x06Packet\x12\x1d\n\x05hello\x18\x01 \x01(\x0b\x32\x0e.gtpd.v1.Hello\x12\x1f\n\x06header\x18\x02 \x01(\x0b\x32\x0f.gtpd.v1.Header\x12\r\n\x05\x63hunk\x18\x03 \x01(\x0c\x12\x0c\n\x04more\x18\x04 \x01(\x08\"\x7f\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x0c\n\x04rule\x18\x03 \x01(\t\x12\x0e\n\x06layout\x18\x04 \x01(\x0c\x12\x16\n\x0einitial_values\x18\x05 \x01(\x0c\x12\x0c\n\x04\x64\x61ta\x18\x06 \x01(\x0c\x12\x13\n\x0btakes_steps\x18\x07 \x01(\x08\"@\n\x06Header\x12\r\n\x05round\x18\x01 \x01(\r\x12\x0b\n\x03tag\x18\x02 \x01(\r\x12\x0c\n\x04\x64one\x18\x03 \x01(\x08\x12\x0c\n\x04\x62\x61se\x18\x04 \x01(\r2A\n\rGossipService\x12\x30\n\x08\x45xchange\x12\x0f.gtpd.v1.Packet\x1a\x0f.gtpd.v1.Packet(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14gtpd/v1/gossip.proto\x12\x07gtpd.v1\"x\n\x06Packet\x12\x1d\n\x05hello\x18\x01 \x01(\x0b\x32\x0e.gtpd.v1.Hello\x12\x1f\n\x06header\x18\x02 \x01(\x0b\x32\x0f.gtpd.v1.Header\x12\r\n\x05\x63hunk\x18\x03 \x01(\x0c\x12\x0c\n\x04more\x18\x04 \x01(\x08\x12\x11\n\theartbeat\x18\x05 \x01(\x08\"\xad\x01\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0b\n\x03run\x18\x02 \x01(\t\x12\x0c\n\x04rule\x18\x03 \x01(\t\x12\x0e\n\x06layout\x18\x04 \x01(\x0c\x12\x16\n\x0einitial_values\x18\x05 \x01(\x0c\x12\x0c\n\x04\x64\x61ta\x18\x06 \x01(\x0c\x12\x13\n\x0btakes_steps\x18\x07 \x01(\x08\x12\x18\n\x10initial_sketches\x18\x08 \x01(\x0c\x12\x12\n\nheartbeats\x18\t \x01(\x08\"@\n\x06Header\x12\r\n\x05round\x18\x01 \x01(\r\x12\x0b\n\x03tag\x18\x02 \x01(\r\x12\x0c\n\x04\x64one\x18\x03 \x01(\x08\x12\x0c\n\x04\x62\x61se\x18\x04 \x01(\r2A\n\rGossipService\x12\x30\n\x08\x45xchange\x12\x0f.gtpd.v1.Packet\x1a\x0f.gtpd.v1.Packet(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,11 +32,11 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'gtpd.v1.gossip_pb2', _globa
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_PACKET']._serialized_start=33
-  _globals['_PACKET']._serialized_end=134
-  _globals['_HELLO']._serialized_start=136
-  _globals['_HELLO']._serialized_end=263
-  _globals['_HEADER']._serialized_start=265
-  _globals['_HEADER']._serialized_end=329
-  _globals['_GOSSIPSERVICE']._serialized_start=331
-  _globals['_GOSSIPSERVICE']._serialized_end=396
+  _globals['_PACKET']._serialized_end=153
+  _globals['_HELLO']._serialized_start=156
+  _globals['_HELLO']._serialized_end=329
+  _globals['_HEADER']._serialized_start=331
+  _globals['_HEADER']._serialized_end=395
+  _globals['_GOSSIPSERVICE']._serialized_start=397
+  _globals['_GOSSIPSERVICE']._serialized_end=462
 # @@protoc_insertion_point(module_scope)
