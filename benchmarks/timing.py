@@ -17,7 +17,8 @@ ROOT = Path(__file__).parents[1]
 # A call is repeated until this much CPU has gone, so that the clock's grain does not matter.
 SHORTEST_SECONDS = 0.03
 ENVIRONMENT = os.environ | {
-    "PYTHONPATH": str(ROOT),
+    # The peers run our tasks too, so they must find gtpd.
+    "PYTHONPATH": os.pathsep.join(str(ROOT / folder) for folder in ("", "agent", "orchestrator", "lab")),
     "PYTHONDONTWRITEBYTECODE": "",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",

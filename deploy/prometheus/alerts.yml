@@ -54,10 +54,10 @@ groups:
       - alert: GtpdNeighbourDiscounted
         expr: |
           avg_over_time(gtpd_neighbour_discounted[5m]) > 0.5
+          and on (job, instance) gtpd_phase{phase="training"} == 1
           unless gtpd_neighbour_trust_ratio < 0.5
           unless gtpd_neighbour_out == 1
           unless gtpd_neighbour_denied == 1
-          unless on (job, instance) gtpd_phase{phase="training"} == 0
         for: 1m
         labels: {severity: warning}
         annotations:

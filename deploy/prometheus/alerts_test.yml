@@ -107,6 +107,9 @@ tests:
       - {series: 'gtpd_discounted{instance="a", agent="0"}', values: 1x25}
       # Near the threshold, so that it is not discounted in every scrape.
       - {series: 'gtpd_neighbour_discounted{instance="a", agent="0", neighbour="1"}', values: 1x7 0 1x17}
+      # Its watcher has gone down.
+      - {series: 'gtpd_neighbour_discounted{instance="b", agent="4", neighbour="1"}', values: 1x6 stale}
+      - {series: 'gtpd_phase{instance="b", agent="4", phase="training"}', values: 1x6 stale}
       # Only for a moment.
       - {series: 'gtpd_neighbour_discounted{instance="a", agent="0", neighbour="2"}', values: 0x7 1 1 0x16}
       - {series: 'gtpd_neighbour_discounted{instance="a", agent="0", neighbour="3"}', values: 1x25}

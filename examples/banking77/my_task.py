@@ -4,12 +4,13 @@ The saved weights are those of the whole model: load them into `classifier()`, a
 """
 
 import csv
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, scaled_dot_product_attention
+from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, TensorDataset
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
@@ -52,15 +53,18 @@ def read(path: Path) -> tuple[np.ndarray, np.ndarray]:
 def encode(model: nn.Module, texts: np.ndarray, labels: np.ndarray) -> TensorDataset:
     """Runs the frozen layers once, and keeps what they hand to the top one."""
     tokenizer = AutoTokenizer.from_pretrained(PRETRAINED)
+    frozen = deepcopy(model.bert.encoder)
+    del frozen.layer[-1]
     hidden = torch.zeros(len(texts), TOKENS, model.config.hidden_size)
     mask = torch.zeros(len(texts), TOKENS, dtype=torch.bool)
-    # Questions of like length go together, so that little is spent on padding.
-    for rows in np.array_split(np.char.str_len(texts).argsort(), 1 + len(texts) // 64):
-        tokens = tokenizer(texts[rows].tolist(), padding=True, truncation=True, max_length=TOKENS)
-        tokens = tokens.convert_to_tensors("pt")
-        width = tokens.input_ids.shape[1]
-        hidden[rows, :width] = model.bert(**tokens, output_hidden_states=True).hidden_states[-2]
-        mask[rows, :width] = tokens.attention_mask.bool()
+    tokens = tokenizer(texts.tolist(), truncation=True, max_length=TOKENS).input_ids
+    lengths = np.array(list(map(len, tokens)))
+    # Questions of one length go together, so that nothing is spent on padding.
+    for length in np.unique(lengths):
+        rows = np.flatnonzero(lengths == length)
+        for batch in np.array_split(rows, -(-len(rows) // 64)):
+            states = model.bert.embeddings(torch.tensor([tokens[row] for row in batch]))
+            hidden[batch, :length], mask[batch, :length] = frozen(states).last_hidden_state, True
     return TensorDataset(hidden, mask, torch.from_numpy(labels))
 
 
@@ -68,9 +72,13 @@ def logits(model: nn.Module, hidden: Tensor, mask: Tensor) -> Tensor:
     """The rest of the model. Its head reads the first token alone, so no other's output is computed."""
     layer, first = model.bert.encoder.layer[-1], hidden[:, :1]
     attention = layer.attention.self
-    projected = attention.query(first), attention.key(hidden), attention.value(hidden)
-    heads = (x.unflatten(2, (attention.num_attention_heads, -1)).transpose(1, 2) for x in projected)
-    attended = scaled_dot_product_attention(*heads, mask[:, None, None]).transpose(1, 2).flatten(2)
+    heads = (attention.num_attention_heads, attention.attention_head_size)
+    keys, values = (linear.weight.unflatten(0, heads) for linear in (attention.key, attention.value))
+    # With one query, it is far cheaper to take it to the tokens than to give each a key and a value.
+    query = torch.einsum("bhk,hkd->bhd", attention.query(first[:, 0]).unflatten(1, heads), keys)
+    scores = (query @ hidden.mT / heads[1] ** 0.5).masked_fill(~mask[:, None], -torch.inf)
+    attended = torch.einsum("bhd,hkd->bhk", scores.softmax(dim=2) @ hidden, values)
+    attended = attended.flatten(1)[:, None] + attention.value.bias
     first = layer.feed_forward_chunk(layer.attention.output(attended, first))
     return model.classifier(model.bert.pooler(first))
 

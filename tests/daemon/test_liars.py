@@ -19,7 +19,7 @@ from gtpd.v1.consensus_pb2 import ConsensusMessage
 from gtpd.v1.gossip_pb2 import Packet
 from tests.commands import gtpd, run_file
 from tests.daemon.impostor import impostor
-from tests.faults import SlowUntil
+from tests.faults import HeldUntil, SlowUntil
 from tests.testbed import until
 
 RULE = {"name": "gt-pd-c", "step_size": 0.5}
@@ -49,16 +49,18 @@ def send(stream, *messages):
     stream.send(*(packet for message in messages for packet in packets_of(message)))
 
 
-def test_two_updates_for_one_round_put_their_author_out_everywhere_and_for_good(testbed):
+def test_two_updates_for_one_round_put_their_author_out_everywhere_and_for_good(testbed, tmp_path):
     bed = testbed(rounds=40, rule=RULE, timing={"startup": 600, "round_deadline": 1})
-    bed.start_all(but=[0])
+    bed.start_all(HeldUntil(tmp_path / "sent"), but=[0])
     liar = signer(bed, 0)
     with impostor(bed, 0, 1) as one, impostor(bed, 0, 2) as other, impostor(bed, 0, 3) as third:
-        until(lambda: all(bed.view(agent, 0).connected for agent in (1, 2, 3)))
         send(one, tracking(liar, 1, 0.01), tracking(liar, 1, 0.02))
         for stream in (other, third):
             send(stream, tracking(liar, 1, 0.01))
-        bed.one_model(1, 2, 3)
+        until(lambda: bed.view(1, 0).out, "the conviction")
+        (tmp_path / "sent").touch()
+        until(lambda: all(bed.view(agent, 0).out for agent in (2, 3)), "the proof's spreading")
+    bed.one_model(1, 2, 3)
     for agent in (1, 2, 3):
         [proof] = load_proofs(bed.folder(agent))
         assert signer(bed, agent).convict(proof) == 0
@@ -74,10 +76,10 @@ def test_bad_messages_are_counted_and_harm_nothing(testbed, tmp_path):
     bed = testbed(rounds=150, rule=RULE, timing={"startup": 1})
     bed.start_all(SlowUntil(tmp_path / "sent"), but=[0])
     bed.reach(1, 1)
-    own, framed = signer(bed, 0), tracking(signer(bed, 0), 100, 0.01)
+    own, framed = signer(bed, 0), tracking(signer(bed, 0), 140, 0.01)
     framed.tracking.update.signature.agent = 2
     false_proof = wire.Proof(
-        round=100,
+        round=140,
         boot=bytes(BOOT_BYTES),
         digests=[bytes(32), b"x" * 32],
         signatures=[framed.tracking.update.signature] * 2,
@@ -87,19 +89,19 @@ def test_bad_messages_are_counted_and_harm_nothing(testbed, tmp_path):
         stream.send(Packet(chunk=bytes(CHUNK_BYTES), more=True).SerializeToString())
         send(
             stream,
-            tracking(own, 100, np.nan),
-            tracking(own, 100, 3e38),
-            tracking(own, 100, 0.01, SIZE + 1),
+            tracking(own, 140, np.nan),
+            tracking(own, 140, 3e38),
+            tracking(own, 140, 0.01, SIZE + 1),
             tracking(own, 151, 0.01),
             framed,
             ConsensusMessage(proof=false_proof),
-            ConsensusMessage(ballot=wire.Ballot(round=100, weights=b"\xff")),
-            ConsensusMessage(decision=wire.Decision(round=100, digest=bytes(32), values=b"other")),
+            ConsensusMessage(ballot=wire.Ballot(round=140, weights=b"\xff")),
+            ConsensusMessage(decision=wire.Decision(round=140, digest=bytes(32), values=b"other")),
             ConsensusMessage(request=wire.UpdateRequest(round=2**32 - 1, author=2**32 - 1)),
             ConsensusMessage(relayed=framed.tracking.update),
             ConsensusMessage(agreement=ending.AgreementMessage(rounds=150, chain=ending.Chain(value=b"x"))),
         )
-        reasons = {"malformed", "oversized", "non-finite", "too-large", "future", "signature"}
+        reasons = {"malformed", "truncated", "oversized", "non-finite", "too-large", "future", "signature"}
         until(lambda: set(bed.view(1, 0).rejected) == reasons, "every reason")
     (tmp_path / "sent").touch()
     bed.one_model(1, 2, 3)

@@ -105,6 +105,7 @@ def test_the_deny_file_closes_an_edge_and_opens_it_again_without_a_restart(testb
     until(lambda: bed.view(1, 0).kept > before.neighbours[0].kept, "the edge's return")
 
 
+@pytest.mark.chaos
 def test_a_link_is_kept_while_a_message_takes_longer_to_cross_it_than_a_ping_may(testbed, tmp_path):
     # An update of 1 MB takes 8 s, and a ping is given up after 2 s of silence and 2 s more.
     (file := tmp_path / "wide.py").write_text(WIDE)

@@ -112,9 +112,12 @@ def test_a_member_that_was_long_away_catches_up_to_the_same_bits_and_counts_agai
     bed.start_all(SlowUntil(tmp_path / "back", after_round=60), but=[0])
     if absence != "starts late":
         bed.start(0, Signalled(signal.SIGKILL if absence == "killed" else signal.SIGSTOP, round=10))
+    assert absence != "killed" or bed.exit_code(0) == -signal.SIGKILL
     bed.reach(1, 60)
     if absence == "frozen":
-        psutil.Process(bed.processes[0].pid).resume()
+        frozen = psutil.Process(bed.processes[0].pid)
+        until(lambda: frozen.status() == psutil.STATUS_STOPPED)
+        frozen.resume()
     else:
         bed.start(0)
     until(lambda: bed.status(0).round > 60 and bed.status(0).in_step == 4, "its catching up")

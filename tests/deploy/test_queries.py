@@ -36,7 +36,7 @@ class Project:
             rounds=rounds,
             certificate_days=7,
             network={"names": NAMES},
-            task={"batch_size": 32, "split": "iid"},
+            task={"batch_size": 32, "split": "iid" if rule == "gt-pd-c" else "dirichlet"},
             rule={"name": rule},
             timing={"round_deadline": 5, "startup": 300},
             byzantine=[{"agents": [int(ATTACKER)], "attack": attack}],
@@ -100,9 +100,11 @@ class Project:
 
         self.stage.until(passes, "the check", 2 * PATIENCE)
 
-    def expect(self, **conditions):
+    def expect(self, *unsure, **conditions):
         def check():
-            assert self.conditions() == conditions
+            assert {
+                name: whom for name, whom in self.conditions().items() if name not in unsure
+            } == conditions
 
         self.soon(check)
 
@@ -199,7 +201,9 @@ def test_every_query_tells_the_truth_about_a_lone_start_an_attack_and_an_outage(
             300,
         )
         distrust = {agent + ATTACKER for agent in HONEST}
-        project.expect(NeighbourDistrusted=distrust, CertificateExpiring=set(HONEST))
+        # An honest agent with skewed data may be discounted for a while.
+        unsure = [] if rule == "gt-pd-c" else ["NeighbourDiscounted"]
+        project.expect(*unsure, NeighbourDistrusted=distrust, CertificateExpiring=set(HONEST))
         project.soon(lambda: check_federation(project.panels("federation")))
         project.soon(lambda: check_agent(project.panels("agent")))
 
@@ -207,7 +211,9 @@ def test_every_query_tells_the_truth_about_a_lone_start_an_attack_and_an_outage(
         stage.stop(2, 3)
         left = {"0", "1"}
         outage = {"AgentDown": {"2", "3"}, "TooFewNeighbours": left, "CertificateExpiring": left}
-        project.expect(NeighbourDistrusted={agent + ATTACKER for agent in left}, **outage)
+        # This is beyond any rule's tolerance, so what the two make of each other is not known.
+        project.expect("NeighbourDistrusted", "NeighbourDiscounted", "OwnDataDiscounted", **outage)
+        assert project.conditions()["NeighbourDistrusted"] >= {agent + ATTACKER for agent in left}
         stage.stop(int(ATTACKER))
         project.expect(Paused=left, **outage)
         stage.stop(0, 1, "orchestrator")

@@ -283,6 +283,15 @@ def test_the_end_waits_for_no_timer_on_account_of_members_that_crashed_long_befo
     assert max(site.ended_at for site in rest) < 20 * 1.2 + 1
 
 
+@pytest.mark.parametrize("members", [3, 4, 5])
+def test_two_sites_with_no_stream_between_them_still_end_with_the_one_model(members):
+    world = World(members, rounds=10, work=1.0)
+    join = world.join
+    world.join = lambda one, other: {one.index, other.index} == {0, 1} or join(one, other)
+    one_model(world.run().sites)
+    assert not world.sites[0].status.neighbours[0].streams
+
+
 def test_without_a_majority_each_site_says_what_it_lacks():
     world = World(4, rounds=10, work=1.0)
     for site in world.sites[:2]:
