@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import aggregators, commands, moving, real_round, real_runs, scaling, simulated_round
+from benchmarks import aggregators, commands, moving, race, real_round, real_runs, scaling, simulated_round
 
 
 def main() -> None:
@@ -12,7 +12,14 @@ def main() -> None:
     parser.add_argument(
         "--mnist", type=Path, default="data/mnist", help="where MNIST is, or is downloaded to"
     )
+    parser.add_argument(
+        "--fashion-mnist", type=Path, default="data/fashion-mnist", help="the same for Fashion-MNIST"
+    )
+    parser.add_argument(
+        "--banking77", type=Path, default="data/banking77", help="a folder with train.csv and test.csv"
+    )
     parts = {
+        "race": lambda: race.run(options.peers, options.fashion_mnist.resolve(), options.banking77.resolve()),
         "aggregators": lambda: aggregators.run(options.peers),
         "simulated-round": lambda: simulated_round.run(options.peers, options.mnist.resolve()),
         "real-round": lambda: real_round.run(options.peers),

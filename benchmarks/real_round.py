@@ -77,7 +77,10 @@ def run(peers_python: Path) -> None:
             row(f"{parameters:,}", milliseconds(own), *versus, *sent)
 
     smallest, *larger = SIZES
-    table("An agent's memory", ("parameters", "peak, MB", "model sizes", "of which training alone takes", "beside it"))
+    table(
+        "An agent's memory",
+        ("parameters", "peak, MB", "model sizes", "of which training alone takes", "beside it"),
+    )
     row(f"{smallest:,}", f"{median(peaks[smallest]) / 1e6:.0f}", "", "", "")
     for parameters in larger:
         size, peak = 4 * (parameters - smallest), median(peaks[parameters])

@@ -154,7 +154,7 @@ def test_any_differences_give_only_safe_frames(stream):
 
 def test_only_large_frames_of_some_rules_are_compressed_unasked():
     def compresses(values, *overrides):
-        return dense.compresses(federation(*overrides).plan(0).rule, values)
+        return dense.compresses(federation("rule.name=gt-pd-a", *overrides).plan(0).rule, values)
 
     assert compresses(10**5)
     assert compresses(10, "rule.name=median", "rule.compression=int8")

@@ -28,4 +28,5 @@ def share(result, figure, neighbours):
     """The mean of an edge figure per round, over the honest agents' edges to `neighbours`."""
     records = [record for history in result.histories.values() for record in history]
     edges = [(r, edge) for r in records for other, edge in r.edges.items() if other in neighbours]
-    return sum(getattr(edge, figure) for _, edge in edges) / sum(record.rounds_run for record, _ in edges)
+    rounds = sum(record.rounds_run for record, _ in edges)
+    return sum(getattr(edge, figure) for _, edge in edges) / max(rounds, 1)

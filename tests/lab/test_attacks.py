@@ -42,10 +42,13 @@ def test_an_attack_gives_frames_and_needs_no_more_than_it_says(name, channels):
         assert torch.equal(forge(name, view, 1), forge(name, view, 2)) != attack_class(name).has_strength
 
 
+@pytest.mark.parametrize("rule", ["gt-pd-a", "gt-pd-c"])
 @pytest.mark.parametrize("name", ATTACKS)
-def test_an_attack_reaches_its_victims_and_the_default_rule_survives(name):
-    result = simulated(f"byzantine.attack={name}", "byzantine.agents=[1, 4]", "rounds=40", "task.split=iid")
-    assert share(result, "heard", {1, 4}) == (name not in UNHEARD)
+def test_an_attack_reaches_its_victims_and_the_default_rules_survive(name, rule):
+    attack = f"byzantine.attack={name}", "byzantine.agents=[1, 4]"
+    result = simulated(*attack, f"rule.name={rule}", "rounds=40", "task.split=iid")
+    heard = dict.fromkeys(UNHEARD, 0) | ({"withhold": 0.8, "equivocate": 0} if rule == "gt-pd-c" else {})
+    assert share(result, "heard", {1, 4}) == heard.get(name, 1)
     assert result.accuracy > 0.75
 
 

@@ -23,7 +23,7 @@ LOSSY = ("byzantine.attack=scatter", "rule.compression=int8", "simulation.frame_
     ids=" ".join,
 )
 def test_the_models_stay_on_their_device_and_end_the_same(settings):
-    run = federation("rounds=3", *settings)
+    run = federation("rounds=3", "rule.name=gt-pd-a", *settings)
     with Accelerator() as accelerator:
         there = models(simulate(run, curves=False, device=str(DEVICE)))
     assert isinstance(there, Remote)
@@ -31,6 +31,15 @@ def test_the_models_stay_on_their_device_and_end_the_same(settings):
     torch.testing.assert_close(
         there.as_subclass(torch.Tensor), models(simulate(run, curves=False)), atol=1e-3, rtol=0
     )
+
+
+@pytest.mark.parametrize("attack", ["scatter", "mole"])
+def test_signed_updates_pass_through_the_host_and_end_the_same(attack):
+    run = federation("rounds=3", "rule.name=gt-pd-c", f"byzantine.attack={attack}")
+    with Accelerator():
+        there = models(simulate(run, curves=False, device=str(DEVICE)))
+    assert isinstance(there, Remote)
+    torch.testing.assert_close(there.as_subclass(torch.Tensor), models(simulate(run, curves=False)))
 
 
 def test_a_device_that_is_not_there_is_refused():

@@ -69,9 +69,9 @@ def test_curves_add_metrics_and_change_nothing():
 def test_lost_frames_are_missed_or_replaced_by_older_ones():
     lossy = ("simulation.frame_loss=0.3", "rounds=40")
     assert share(simulated(*lossy, "rule.name=gt-pd-l"), "heard", range(7)) == pytest.approx(0.7, abs=0.04)
-    reusing = simulated(*lossy)
+    reusing = simulated(*lossy, "rule.name=gt-pd-a")
     assert share(reusing, "heard", range(7)) > 0.97
-    assert not torch.equal(models(reusing), models(simulated("rounds=40")))
+    assert not torch.equal(models(reusing), models(simulated("rounds=40", "rule.name=gt-pd-a")))
     assert share(simulated("simulation.frame_loss=1"), "heard", range(7)) == 0
 
 

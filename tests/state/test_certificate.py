@@ -54,7 +54,7 @@ def end_run(root, names=NAMES):
     for index in range(members):
         folder, keys = StateFolder(root / str(index)), keyring(index)
         store = partial(store_endorsement, folder, ROUNDS)
-        machine = Agreement(keys, members=members, rounds=ROUNDS, timing=Timing(), store=store)
+        machine = Agreement(keys, members=members, rounds=ROUNDS, size=3, timing=Timing(), store=store)
         machine.begin(np.ones(3, np.float32), 0.0)
         sites.append((folder, keys, machine))
 
@@ -258,7 +258,9 @@ def test_names_stay_text_on_the_terminal(tmp_path, capsys):
 def test_a_finished_agent_starts_again_from_its_folder(run, tmp_path):
     folder, keys = StateFolder(shutil.copytree(run / "1", tmp_path / "state")), keyring(1)
     stored = stored_endorsements(folder, keys, len(NAMES), ROUNDS)
-    again = Agreement(keys, members=5, rounds=ROUNDS, timing=Timing(), store=pytest.fail, stored=stored)
+    again = Agreement(
+        keys, members=5, rounds=ROUNDS, size=3, timing=Timing(), store=pytest.fail, stored=stored
+    )
     again.begin(np.ones(3, np.float32), 0.0)
     assert isinstance(again.poll(0.0), Certified)
     assert again.everyone_signed

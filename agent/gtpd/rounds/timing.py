@@ -60,9 +60,13 @@ class RoundTime:
         if self._rounds >= SMOOTHING_ROUNDS:
             self._lowest = min(self._lowest, self._whole)
 
+    @property
+    def observed(self) -> bool:
+        return self._rounds > 0
+
     def presume(self, seconds: float) -> None:
         """Stands until a round has been observed."""
-        if not self._rounds:
+        if not self.observed:
             self._work = seconds
 
     @property
@@ -119,4 +123,5 @@ class StragglerPolicy:
         self._quorum_at, self._awaited, self._waited = None, set(), {}
 
     def _allowance(self, neighbour: int) -> float:
-        return (LATE_ALLOWANCE if neighbour in self._late else ALLOWANCE) * self.round_time.seconds
+        rounds = LATE_ALLOWANCE if neighbour in self._late else ALLOWANCE
+        return rounds * self.round_time.seconds if self.round_time.observed else 0.0

@@ -87,5 +87,7 @@ def read_history(path: Path) -> list[Record]:
 def rewind_history(path: Path, round: int) -> list[Record]:
     """Drops the records after `round`, which a restart from its checkpoint will write again."""
     records = [record for record in read_history(path) if record.round <= round]
-    write_atomically(path, "".join(record.model_dump_json() + "\n" for record in records))
+    # An earlier release's lines stay as it wrote them.
+    lines = (record.model_dump_json(exclude_unset=True) for record in records)
+    write_atomically(path, "".join(line + "\n" for line in lines))
     return records

@@ -53,10 +53,19 @@ class ConsensusSimulation:
         self._slots = [[self._places[n] for n in row] for row in neighbours]
         self._records = RecordBuilder(neighbours, CountSketch(len(initial), run.seed))
         self._diverged = False
+        # Each member's shares, as they stood at the last record.
+        self._shares = self._replica.shares.copy()
+        # Of the updates alone: no signature or ballot is made here.
+        self.bytes_sent = [0] * len(neighbours)
 
     @property
     def decisions(self) -> Tensor:
-        decision = torch.from_numpy(self._replica.decision).to(self._wiring.device)
+        return self._decisions[0].to(self._wiring.device).expand(len(self._slots), -1)
+
+    @property
+    def _decisions(self) -> Tensor:
+        """On the host, where the codec works."""
+        decision = torch.from_numpy(self._replica.decision)
         return (decision * torch.nan if self._diverged else decision).expand(len(self._slots), -1)
 
     @np.errstate(all="ignore")
@@ -64,6 +73,8 @@ class ConsensusSimulation:
         replica, wiring = self._replica, self._wiring
         active = self._coalition.active(replica.step.round)
         published = replica.publish()
+        for row, update in enumerate(published):
+            self.bytes_sent[row] += len(update) * (replica.members - 1)
         honest = published[: wiring.honest]
         self._diverged = any(map(replica.codec.fault, honest))
         signed = dict(zip(wiring.rows, published, strict=True))
@@ -79,7 +90,12 @@ class ConsensusSimulation:
         self._records.add(self._verdict, replica.losses)
 
     def close(self, round: int, metrics: Sequence[Mapping[str, float]], pace: Pace) -> list[Record]:
-        return self._records.close(round, self.decisions, self._verdict, metrics, pace)
+        records = self._records.close(round, self._decisions, self._verdict, metrics, pace)
+        shares, self._shares = self._replica.shares - self._shares, self._replica.shares.copy()
+        for record in records:
+            record.shares = dict(zip(self._places, shares.tolist(), strict=True))
+            record.out = sorted(self._convicted)
+        return records
 
     def _forged(self, honest: list[bytes], active: Mapping[int, Adversary]) -> dict[int, bytes]:
         """Each liar signs the frame that its attack made for a different victim."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from gtpd.aggregators.products import one_blas_thread
 from gtpd.codecs.dense import measurable
@@ -96,7 +96,6 @@ def simulate(
 
     histories: dict[int, list[Record]] = {agent: [] for agent in honest}
     recorded, diverged = 0, None
-    shares: dict[int, float] = {}
     clock, cpu = time.perf_counter(), time.process_time()
     for round in range(1, run.rounds + 1):
         simulation.advance()
@@ -111,34 +110,15 @@ def simulate(
             metrics = tasks.evaluate(decisions) if curves or last else []
             metrics += [{}] * (len(wiring.plans) - len(metrics))
             records = simulation.close(round, metrics, pace)
-            if isinstance(simulation, ConsensusSimulation):
-                shares = _note_votes(records, simulation, shares)
-            else:
-                for record, sent in zip(records, simulation.bytes_sent, strict=True):
-                    record.bytes_sent = sent
-            for agent, record in zip(honest, records, strict=False):
+            for agent, record, sent in zip(honest, records, simulation.bytes_sent, strict=False):
+                record.bytes_sent = sent
                 histories[agent].append(record)
             recorded, clock, cpu = round, time.perf_counter(), time.process_time()
         progress(round)
         if diverged:
             break
     if not diverged and (decisions == decisions[0]).all():
-        digest = model_digest(tasks.weights(0, decisions[0]), _model_of(tasks))
+        digest = model_digest(tasks.weights(0, decisions[0]), tasks.model)
         for history in histories.values():
             history[-1].model_digest = digest
     return Simulated(histories, dict(zip(honest, decisions, strict=True)), diverged, tasks)
-
-
-def _note_votes(
-    records: list[Record], simulation: ConsensusSimulation, before: Mapping[int, float]
-) -> dict[int, float]:
-    """Returns each member's shares summed since the start, which are `before` at the next record."""
-    totals = dict(zip(simulation._places, simulation._replica.shares.tolist(), strict=True))
-    shares = {member: total - before.get(member, 0.0) for member, total in totals.items()}
-    for record in records:
-        record.shares, record.out = shares, sorted(simulation._convicted)
-    return totals
-
-
-def _model_of(tasks: BatchedTasks | SequentialTasks) -> nn.Module:
-    return tasks._model if isinstance(tasks, BatchedTasks) else tasks._learners[0].task.model

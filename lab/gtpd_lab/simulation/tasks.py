@@ -64,7 +64,7 @@ class BatchedTasks:
         task = builtin_task(first.model_copy(update={"shard": None}), dataset)
         self._flat_model = FlatModel(task)
         self.initial, self.card = self._flat_model.decision().to(device), model_card(first, dataset)
-        self._model = task.model
+        self.model = task.model
         self._shapes = {name: parameter.shape for name, parameter in task.model.named_parameters()}
         shards = split_rows(labels, first.shards, first.task, first.seed)
         own_rows = [np.arange(len(labels)) if plan.shard is None else shards[plan.shard] for plan in plans]
@@ -144,7 +144,7 @@ class BatchedTasks:
 
     def _logits(self, parameters: dict[str, Tensor], values: Tensor) -> Tensor:
         """Runs each agent's model on its images (A, rows, ...). A built-in model is a chain of layers."""
-        for name, layer in self._model.named_children():
+        for name, layer in self.model.named_children():
             own = {key: parameters[f"{name}.{key}"] for key, _ in layer.named_parameters()}
             if isinstance(layer, nn.Linear):
                 values = linear(values, **own)
@@ -175,6 +175,7 @@ class SequentialTasks:
         ]
         _check_alike(plans, sites)
         self.initial, self.card = self._learners[0].decision().to(device), sites[0].card
+        self.model = self._learners[0].task.model
         self._plan, self._trainings = plans[0], list(map(LocalTraining, plans, self._learners))
         self.rows = [training.rows for training in self._trainings]
         self.takes_steps, self.local_steps = self._trainings[0].takes_steps, self._trainings[0].local_steps
