@@ -8,17 +8,21 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.linalg import vector_norm
 
 from gtpd.aggregators.arrays import Small, to_numpy
 from gtpd.codecs.updates import MOST_DENSE, DenseUpdates, UpdateCodec
 from gtpd.replica import LocalUpdate
 from gtpd.roster import Roster, derive_key, toss
+from gtpd.rules.adaptive import LOOK_AHEAD, MOST_STRETCH
 from gtpd.rules.consensus import Flags, Judge, Votes
 from gtpd.rules.exact import FULL_WEIGHT, Vector, outer_step
 from gtpd.rules.rule import Channel, Step, Verdict, make_step, update_momentum
 from gtpd.rules.settings import MOMENTUM, RuleSettings
 
 CHANNELS: tuple[Channel, ...] = ("decision", "tracker")
+LOOK_AHEAD_ROUNDS = 300
 
 
 def update_codec(size: int, compression: str) -> UpdateCodec:
@@ -49,7 +53,7 @@ class ConsensusReplica:
         self._sketch_key = int.from_bytes(derive_key(rosters[0].keys.secret, "sketch")[:8])
         self.members, size = len(rosters[0].neighbours), len(initial)
         self.codec = update_codec(size, settings.compression)
-        self._judge = Judge(self.members)
+        self._judge = Judge(self.members, local_steps=bool(local_steps))
         self.decision = initial
         self.residuals = np.zeros((len(rosters), size), np.float32)
         # The outer momentum is common to all. One SGD step has momentum enough in each agent's own.
@@ -64,8 +68,7 @@ class ConsensusReplica:
 
     def publish(self) -> list[bytes]:
         """Each agent's update. What the codec leaves out stays in its residual, and is sent later."""
-        points = torch.from_numpy(self.decision).expand(len(self.residuals), -1)
-        self.losses, changes = self._local_update(points, self.step)
+        self.losses, changes = self._local_update(self._points(), self.step)
         if not self._local_steps:
             before = self._momentum if self._momentum.numel() else changes
             self._momentum = update_momentum(before, changes, MOMENTUM, self.step)
@@ -84,7 +87,7 @@ class ConsensusReplica:
             sketches[member], present[member] = sketch, True
         coins = np.array([[toss(key, self.step.round) for key in keys] for keys in self._coin_keys])
         drift = np.zeros(self.members) if drift is None else drift
-        return self._judge.vote(sketches, present, drift, coins, self.step.round)
+        return self._judge.vote(sketches, present, drift, coins)
 
     def combine(self, updates: Mapping[int, tuple[bytes, int]]) -> Vector:
         """Steps by the mean of the updates with their agreed weights, and returns that mean."""
@@ -101,6 +104,17 @@ class ConsensusReplica:
         self.step = self._step(self.step.round + 1)
         return mean
 
+    def _points(self) -> Tensor:
+        """Where each agent makes its local update. A gradient is taken a little way along the agent's own
+        momentum. That takes up part of what is peculiar to its data, so liars have less to hide in."""
+        points = torch.from_numpy(self.decision).expand(len(self.residuals), -1)
+        if not self._momentum.numel():
+            return points
+        lengths = vector_norm(self._momentum, dim=1, keepdim=True).clamp(min=1e-30)
+        stretch = (self._judge.scale / lengths).clamp(max=MOST_STRETCH * self.step.size)
+        ramp = min(1, self.step.round / LOOK_AHEAD_ROUNDS)
+        return points.to(stretch.device).addcmul(stretch, self._momentum, value=-LOOK_AHEAD * ramp)
+
     def _step(self, round: int) -> Step:
         return make_step(self._settings, round, self._rounds, self._local_steps)
 
@@ -110,7 +124,7 @@ def verdict_of(votes: Votes, present: Flags, slots: Sequence[Sequence[int]], siz
     rows = np.array(slots)
     heard, kept = (np.take_along_axis(flags, rows, axis=1) for flags in (present, votes.kept & present))
     # One weight serves the whole update, so it is shown on both channels.
-    clip = votes.clip.prod(axis=-1, keepdims=True).repeat(len(CHANNELS), axis=-1)
+    clip = votes.clip[:, None].repeat(len(CHANNELS), axis=-1)
     columns = heard, votes.scores[rows], votes.trust[rows], kept, clip[rows]
     # No agent's tracker departs from the mean update.
     return Verdict(*[*map(torch.from_numpy, columns), torch.zeros(()).expand(len(rows), size)])

@@ -26,7 +26,7 @@ from gtpd.state.status import (
     write_status,
 )
 from gtpd.training.flat_model import FlatModel
-from gtpd.training.local_update import takes_steps
+from gtpd.training.local_update import local_steps_of
 
 log = logging.getLogger(__name__)
 SMOOTHING = 0.1
@@ -74,7 +74,7 @@ class Recorder:
         plan = enrolled.plan
         self._rounds, self._history = plan.rounds, enrolled.folder.history
         self._status, self._model, self._bytes_sent = status, model, bytes_sent
-        self._takes_steps = takes_steps(plan, model.task)
+        self._local_steps = local_steps_of(plan, model.task) or 1
         self._sketch = CountSketch(model.size, plan.seed)
         self._records = RecordBuilder([[view.index for view in status.neighbours]], self._sketch)
         self._stopwatch = Stopwatch()
@@ -98,7 +98,7 @@ class Recorder:
         self._weigh(verdict.present.tolist()[0])
         self._stopwatch.round_ended()
 
-        if record_due(round, following, self._rounds, takes_steps=self._takes_steps):
+        if record_due(round, following, self._rounds, self._local_steps):
             pace = self._stopwatch.read()
             [record] = self._records.close(
                 following - 1, decision, verdict, [self._model.evaluate(decision[0])], pace
@@ -110,7 +110,7 @@ class Recorder:
                     self._model.state_dict(decision[0]), self._model.task.model
                 )
             self._append(record)
-            if self._takes_steps:
+            if self._local_steps > 1:
                 self._stopwatch.restart()
             metrics = {name: value and float(f"{value:.4g}") for name, value in self._status.metrics.items()}
             doubted = {

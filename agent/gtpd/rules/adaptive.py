@@ -113,7 +113,9 @@ class AdaptiveTracking(Rule):
         if state["lasting_pull"].numel():
             retention = np.where(present, PULL_RETENTION, 1.0)[:, None]
             pulls = _pulled(state["lasting_pull"], retention, (1 - PULL_RETENTION) * passed, deltas)
-            lasting = neighbourhood.spread(_gram(pulls, own[:, 0], sizes[:, 0]), trust, merging=True)
+            lasting = neighbourhood.spread(
+                _gram(pulls, own[:, 0], sizes[:, 0]), trust, lambda cosines, _: cosines
+            )
             lasting_radius = lasting.scale * np.maximum(widening, LASTING_RADIUS)
             second_clip = clip_factor(lasting_radius, lasting.distances) / lasting.crowds
 

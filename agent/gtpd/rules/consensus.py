@@ -1,4 +1,7 @@
-"""How an agent of `gt-pd-c` votes on the updates. A vote is sent, so it may differ between processors."""
+"""How an agent of `gt-pd-c` votes on the updates. A vote is sent, so it may differ between processors.
+
+docs/consensus-rule.md has the equations and the reason for each constant.
+"""
 
 from typing import NamedTuple
 
@@ -7,56 +10,80 @@ from numpy.typing import NDArray
 
 from gtpd.aggregators.arrays import Small
 from gtpd.rules.exact import FULL_WEIGHT, Vector, Weights
-from gtpd.rules.neighbourhood import Neighbourhood, Spread
+from gtpd.rules.neighbourhood import Likeness, Neighbourhood, Spread
 from gtpd.rules.numerics import clip_factor, ratio
 
 Flags = NDArray[np.bool_]
 
-PULL_RETENTION = 0.9
-FIRST_RADIUS, LASTING_RADIUS = 2.0, 1.0
+# Local steps average out most of the noise, and such a run has few rounds.
+PULL_RETENTION, LOCAL_STEPS_PULL_RETENTION = 0.98, 0.9
+# In units of the scale.
+FIRST_RADIUS, LEAST_LASTING_RADIUS = 2.0, 0.6
+# In units of the distance within which a third of the members lie.
+LASTING_RADIUS = 1.45
+CROWD_SHARPNESS = 4
 DROP_SCORE, DROP_SHARPNESS = 4.0, 3.0
+# How many rounds' movement a model may be from the median one, for a score of 1.
 FREE_DRIFT = 8.0
 
 
 class Votes(NamedTuple):
-    weights: Weights  # (n,) FULL_WEIGHT at most; 0 if absent, dropped, or all zeros
+    weights: Weights  # (A, n) FULL_WEIGHT at most; 0 if absent, dropped, or all zeros
     scores: Small  # (n, 2) on the decision and on the tracker
     trust: Small  # (n,) the chance that the edge is kept
-    kept: Flags  # (n,)
-    clip: Small  # (n, 2) the factor on each channel; the decision is never clipped
+    kept: Flags  # (A, n)
+    clip: Small  # (n,)
 
 
 class Judge:
-    def __init__(self, members: int) -> None:
+    def __init__(self, members: int, *, local_steps: bool) -> None:
         self._liars = (members - 1) // 2
+        self._retention = LOCAL_STEPS_PULL_RETENTION if local_steps else PULL_RETENTION
         self._trust = np.ones(members)
         self._pulls = np.zeros(0)
         self._heard = np.zeros(members)
+        # How far apart the last round's updates were.
+        self.scale = 0.0
 
     @np.errstate(all="ignore")
-    def vote(self, sketches: Vector, present: Flags, drift: Small, coins: Small, round: int) -> Votes:
-        updates = np.where(present[:, None], sketches, 0).astype(float)
-        speaking = np.count_nonzero(updates, axis=1) > 0
-        widening = 2 / max(self._liars, 1)
-        now = self._spread(updates @ updates.T, speaking)
-        scores = np.stack([drift / FREE_DRIFT, ratio(now.distances, now.scale * max(widening, 1))], axis=1)
+    def vote(self, sketches: Vector, present: Flags, drift: Small, coins: Small) -> Votes:
+        """`sketches` (n, k) are zeros for the absent. Each of A agents tosses its own `coins` (A, n)."""
+        updates = sketches.astype(float)
+        gram = updates @ updates.T
+        speaking = gram.diagonal() > 0
+        now = self._spread(gram, speaking)
+        self.scale = now.scale.item()
+        # The scale of a few members is unsure.
+        margin = max(1, 2 / max(self._liars, 1))
+        scores = np.stack([drift / FREE_DRIFT, ratio(now.distances, margin * now.scale)], axis=1)
         scores[~present] = 0
         trust: Small = 1 / (1 + np.exp(DROP_SHARPNESS * (scores.max(axis=1) - DROP_SCORE)))
         self._trust = np.where(present, trust, self._trust)
         kept = present & (coins < self._trust)
-        first = clip_factor(FIRST_RADIUS * now.scale, now.distances)
+
+        first_clip = clip_factor(FIRST_RADIUS * now.scale, now.distances)
+        clip = first_clip * self._second_clip(updates, first_clip, speaking)
+        weights = (FULL_WEIGHT * clip * (kept & speaking)).astype(np.uint8)
+        return Votes(weights, scores, self._trust, kept, clip)
+
+    def _second_clip(self, updates: Small, first_clip: Small, speaking: Flags) -> Small:
+        """Honest noise averages out of the lasting pull, and a steady push does not."""
         if not self._pulls.size:
             self._pulls = np.zeros_like(updates)
         self._heard += speaking
-        gain = speaking * np.maximum(1 - PULL_RETENTION, 1 / np.maximum(self._heard, 1))
-        self._pulls += gain[:, None] * (first[:, None] * updates - self._pulls)
-        lasting = self._spread(self._pulls @ self._pulls.T, speaking, merging=True)
-        radius = lasting.scale * max(widening, LASTING_RADIUS)
-        clip = first * clip_factor(radius, lasting.distances) / lasting.crowds
-        weights = (FULL_WEIGHT * clip * (kept & speaking)).astype(np.uint8)
-        return Votes(weights, scores, self._trust, kept, np.stack([np.ones_like(clip), clip], axis=1))
+        gain = speaking * np.maximum(1 - self._retention, 1 / np.maximum(self._heard, 1))
+        self._pulls *= 1 - gain[:, None]
+        self._pulls += (gain * first_clip)[:, None] * updates
+        lasting = self._spread(self._pulls @ self._pulls.T, speaking, _likeness)
+        # Liars who are far out would make the scale that of the honest agent who resists them most, and
+        # liars at the centre would make the nearest third their own.
+        third = np.sort(np.where(speaking, lasting.distances, np.inf))[speaking.sum() // 3]
+        radius = np.maximum(LASTING_RADIUS * third, LEAST_LASTING_RADIUS * lasting.scale)
+        factors: Small = clip_factor(radius, lasting.distances) / lasting.crowds
+        return factors
 
-    def _spread(self, gram: Small, speaking: Flags, *, merging: bool = False) -> Spread:
+    def _spread(self, gram: Small, speaking: Flags, likeness: Likeness | None = None) -> Spread:
+        """Around the member that is nearest to a majority, since an agent judges its own update too."""
         squares = gram.diagonal()
         apart = np.where(speaking, squares[:, None] + squares - 2 * gram, np.inf)
         reach = np.sort(apart)[:, speaking.sum() // 2]
@@ -68,6 +95,14 @@ class Judge:
         np.fill_diagonal(offsets, np.maximum(offsets.diagonal(), 0))
         present = speaking[None, others]
         spread = Neighbourhood(present, np.ones_like(present), judges_itself=True).spread(
-            offsets[others][:, others][None, None], self._trust[None, others], merging=merging
+            offsets[others][:, others][None, None], self._trust[None, others], likeness
         )
         return Spread(spread.distances[0, 0, order], spread.scale[0, 0], spread.crowds[0, 0, order])
+
+
+def _likeness(cosines: Small, lengths: Small) -> Small:
+    """Only near copies are a crowd. Honest agents who resist an attack lean the same way too, and by
+    direction alone, liars at the centre could join whomever they wished to silence."""
+    one, other = lengths[..., None], lengths[..., None, :]
+    alike: Small = (cosines * ratio(2 * one * other, one * one + other * other)) ** CROWD_SHARPNESS
+    return alike

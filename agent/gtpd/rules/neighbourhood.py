@@ -4,6 +4,7 @@ These are small, so they are numpy arrays, whose calls cost a fraction of torch'
 axis is the agent itself.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,9 @@ from numpy.typing import NDArray
 
 from gtpd.aggregators.arrays import Small
 from gtpd.rules.numerics import clip_factor, ratio
+
+# How alike each two members stray, from 0 to 1, given their cosines and their distances up to the scale.
+Likeness = Callable[[Small, Small], Small]
 
 
 class Spread(NamedTuple):
@@ -34,8 +38,8 @@ class Neighbourhood:
         self.liars = liars.reshape(-1, 1, 1)
         self._place_of_scale = (np.arange(agents), slice(None), slots - liars, None)
 
-    def spread(self, among: Small, trust: Small, *, merging: bool = False) -> Spread:
-        """From the Gram matrix (A, C, K, K) of the neighbours' offsets. With `merging`, those who stray
+    def spread(self, among: Small, trust: Small, likeness: Likeness | None = None) -> Spread:
+        """From the Gram matrix (A, C, K, K) of the neighbours' offsets. With a `likeness`, those who stray
         together share one vote for the centre; without it, every crowd is 1."""
         gram = np.zeros(among.shape[:2] + self._pairs.shape[2:])
         np.copyto(gram[..., 1:, 1:], among, where=self._pairs[..., 1:, 1:])
@@ -51,8 +55,8 @@ class Neighbourhood:
             along = np.vecdot(gram, votes[..., None, :])
             halves = along - np.vecdot(votes, along)[..., None] / 2
             distances = np.sqrt(np.maximum(squares - halves - halves, 0) * self._members)
-            if merging:
-                crowds = self._crowds(gram - halves[..., None] - halves[..., None, :], distances)
+            if likeness:
+                crowds = self._crowds(gram - halves[..., None] - halves[..., None, :], distances, likeness)
         return Spread(distances[..., self._judged], self._scale(distances), crowds[..., self._judged])
 
     def _scale(self, lengths: Small) -> Small:
@@ -60,9 +64,10 @@ class Neighbourhood:
         scale: Small = np.sort(lengths)[self._place_of_scale].reshape(*lengths.shape[:2], 1)
         return scale
 
-    def _crowds(self, centred: Small, distances: Small) -> Small:
+    def _crowds(self, centred: Small, distances: Small, likeness: Likeness) -> Small:
         """No more than f can be in league, so no crowd counts as larger."""
         lengths = distances[..., None] * distances[..., None, :]
         cosines = np.where(lengths > 0, np.minimum(np.maximum(centred / lengths, 0), 1), 0)
-        crowds: Small = np.maximum(np.minimum(cosines.sum(axis=-1), self.liars), 1)
+        alike = likeness(cosines, np.minimum(distances, self._scale(distances)))
+        crowds: Small = np.maximum(np.minimum(alike.sum(axis=-1), self.liars), 1)
         return crowds

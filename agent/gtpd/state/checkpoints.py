@@ -84,7 +84,7 @@ def _checksum(metadata: dict[str, str], tensors: State) -> str:
 
 
 # Checkpoints of a large model are spaced out until writing them takes no more than this share of the time.
-WRITING_SHARE = 0.05
+WRITING_SHARE = 0.01
 # A larger state is written before the next round, which would otherwise hold a second one beside it.
 MOST_BACKGROUND_BYTES = 64 << 20
 

@@ -14,8 +14,8 @@ HELD_OUT = "held_out_rows"
 
 
 RECORDS_PER_RUN = 100
-# Evaluation is dear beside a round of one batch.
-FEWEST_ROUNDS_PER_RECORD = 10
+# Evaluation is dear beside one batch.
+FEWEST_BATCHES_PER_RECORD = 10
 
 
 class EdgeRecord(BaseModel):
@@ -60,10 +60,10 @@ class Record(BaseModel):
     model_digest: str | None = None
 
 
-def record_due(round: int, following: int, rounds: int, *, takes_steps: bool = False) -> bool:
+def record_due(round: int, following: int, rounds: int, local_steps: int = 1) -> bool:
     """Whether to record after `round`, when `following` is the next to be run. There is always a record at
     half way, so that the second half can be summed exactly."""
-    every = max(1 if takes_steps else FEWEST_ROUNDS_PER_RECORD, -(-rounds // RECORDS_PER_RUN))
+    every = max(-(-FEWEST_BATCHES_PER_RECORD // local_steps), -(-rounds // RECORDS_PER_RUN))
     last = following - 1
     return last // every > (round - 1) // every or round <= rounds // 2 <= last or last >= rounds
 

@@ -36,6 +36,8 @@ class CountSketch:
         return [self(vectors[0])] * len(vectors) if vectors.stride(0) == 0 else list(map(self, vectors))
 
     def __call__(self, vector: Tensor) -> list[float]:
+        if vector.stride(0) == 0 and not vector[0]:
+            return [0.0] * SKETCH_SIZE
         self._signs = self._signs.to(vector.device)
         sums = vector.new_zeros(SKETCH_SIZE)
         for start in range(0, len(vector), SKETCH_PIECE):

@@ -103,7 +103,7 @@ def simulate(
         if not measurable(decisions.unsqueeze(1)).all():
             diverged = round
         last = bool(diverged) or round == run.rounds
-        if last or record_due(round, round + 1, run.rounds, takes_steps=tasks.takes_steps):
+        if last or record_due(round, round + 1, run.rounds, tasks.local_steps):
             # Each agent is given its share of the CPU, so that the shares sum as real agents' do.
             seconds, share = time.perf_counter() - clock, (time.process_time() - cpu) / len(honest)
             pace = Pace(rounds=round - recorded, seconds=seconds, cpu_seconds=share)

@@ -1,0 +1,73 @@
+"""gt-pd-c with dense updates, line by line from docs/consensus-rule.md. Vectors are kept by member."""
+
+import math
+
+import numpy as np
+from numpy.linalg import norm
+
+from tests.rules.reference_adaptive import divide, mix, w
+
+
+class Voter:
+    def __init__(self, n, local_steps):
+        self.n, self.f, self.retention = n, (n - 1) // 2, 0.9 if local_steps else 0.98
+        self.p, self.heard, self.E = dict.fromkeys(range(n), 1.0), dict.fromkeys(range(n), 0), {}
+        self.M = 0.0
+
+    def scale(self, r):
+        ordered = sorted(r.values(), reverse=True)
+        return ordered[self.f] if len(ordered) > self.f else 0.0
+
+    def crowd(self, one, everyone, M):
+        one, *others = (w(M, norm(v)) * v for v in (one, *everyone))
+        likeness = [max(0, divide(2 * one @ v, one @ one + v @ v)) ** 4 for v in others]
+        return max(1, min(self.f, sum(likeness)))
+
+    def spread(self, V, crowds):
+        anchor = min(V, key=lambda j: sorted(norm(V[j] - v) for v in V.values())[len(V) // 2])
+        r, n, p = {j: norm(V[j] - V[anchor]) for j in V}, dict.fromkeys(V, 1), self.p | {anchor: 1.0}
+        for h in (1, 0.5, 0.5):
+            centre = mix({j: p[j] * w(h * self.scale(r), r[j]) / n[j] for j in V}, V)
+            R = {j: V[j] - centre for j in V}
+            r = {j: norm(R[j]) for j in V}
+            if crowds:
+                n = {j: self.crowd(R[j], R.values(), self.scale(r)) for j in V}
+        return r, self.scale(r), n
+
+    def ballot(self, u, drift, coins):
+        r, self.M, _ = self.spread(u, crowds=False)
+        for j in u:
+            s = max(drift[j] / 8, divide(r[j], max(1, 2 / max(self.f, 1)) * self.M))
+            self.p[j] = 1 / (1 + math.exp(min(700, 3 * (s - 4))))
+            self.heard[j] += 1
+            gain = max(1 - self.retention, 1 / self.heard[j])
+            self.E[j] = (1 - gain) * self.E.get(j, 0) + gain * w(2 * self.M, r[j]) * u[j]
+        r2, M2, n = self.spread({j: self.E[j] for j in u}, crowds=True)
+        R = max(1.45 * sorted(r2.values())[len(u) // 3], 0.6 * M2)
+        a = {j: (coins[j] < self.p[j]) * w(2 * self.M, r[j]) * w(R, r2[j]) / n[j] for j in u}
+        return [int(255 * a.get(j, 0)) for j in range(self.n)]
+
+
+def agreed(ballots, n):
+    rows = [*ballots, *[[0] * n] * (2 * ((n - 1) // 2) + 1 - len(ballots))]
+    return [sorted(votes)[(len(rows) - 1) // 2] for votes in zip(*rows, strict=True)]
+
+
+class Model:
+    def __init__(self, x, local_steps):
+        self.x, self.v, self.local_steps, self.m = x, np.zeros_like(x), local_steps, {}
+
+    def update(self, j, t, alpha, M, local_update):
+        if self.local_steps:
+            return local_update(self.x)
+        if j in self.m:
+            ahead = 0.75 * min(1, t / 300) * min(8 * alpha, M / norm(self.m[j]))
+            self.m[j] = 0.9 * self.m[j] + 0.1 * local_update(self.x - ahead * self.m[j])
+        else:
+            self.m[j] = local_update(self.x)
+        return alpha * self.m[j]
+
+    def step(self, u, weights):
+        mean = sum(weights[j] * u[j] for j in u) / max(255, sum(weights))
+        self.v = 0.7 * self.v + mean
+        self.x = self.x - mean - (0.7 * self.v if self.local_steps else 0)

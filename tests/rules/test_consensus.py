@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+import torch
+
+from gtpd.consensus_replica import ConsensusReplica
+from gtpd.roster import CoinKeys, Roster, toss
+from gtpd.rules.consensus import Judge
+from gtpd.rules.exact import FULL_WEIGHT, median_votes
+from gtpd.rules.settings import RuleSettings
+from tests.lab.runs import simulated
+from tests.rules.reference_consensus import Model, Voter, agreed
+
+SIZE, STEP_SIZE = 12, 0.1
+
+
+@pytest.mark.parametrize(("honest", "liars"), [(3, 1), (5, 2), (6, 4)])
+@pytest.mark.parametrize("local_steps", [0, 8])
+@pytest.mark.parametrize("absence", [0.0, 0.3])
+def test_the_fast_path_equals_the_equations(honest, liars, local_steps, absence):
+    n, random = honest + liars, np.random.default_rng(honest)
+    optima, gain = random.normal(size=(honest, SIZE)), STEP_SIZE if local_steps else 1
+
+    def local_update(points, step):
+        return [0.0] * honest, torch.tensor(gain * (points.numpy() - optima) + noise, dtype=torch.float32)
+
+    rosters = [Roster(i, range(n), CoinKeys({}, bytes([i]))) for i in range(honest)]
+    settings = RuleSettings(name="gt-pd-c", step_size=STEP_SIZE)
+    replica = ConsensusReplica(settings, 60, rosters, np.ones(SIZE, np.float32), local_update, local_steps)
+    model, voters = Model(np.ones(SIZE), local_steps), [Voter(n, local_steps) for _ in rosters]
+    dropped = clipped = 0
+    for t in range(1, 61):
+        noise = 0.3 * gain * random.normal(size=optima.shape)
+        u = {
+            i: model.update(i, t, STEP_SIZE, voter.M, lambda x: gain * (x - optima[i]) + noise[i])  # noqa: B023
+            for i, voter in enumerate(voters)
+        }
+        signed = dict(enumerate(replica.publish()))
+        for j in range(honest, n):
+            if random.random() >= absence:
+                u[j] = random.choice([0.1, 0.3, 2]) * (1 + random.normal(size=SIZE) / 3)
+                signed[j] = u[j].astype("<f4").tobytes()
+        drift = np.where(np.arange(n) == n - 1, random.choice([0, 32]), 0.0)
+        votes = replica.vote(signed, drift)
+        for roster, voter, fast in zip(rosters, voters, votes.weights, strict=True):
+            coins = [toss(key, t) for key in roster.coin_keys(shared=False)]
+            # Rounding down may fall either way.
+            np.testing.assert_allclose(fast, voter.ballot(u, drift, coins), atol=1)
+        ballots = [*votes.weights.tolist(), *random.integers(256, size=(random.integers(liars + 1), n))]
+        weights = agreed(ballots, n)
+        assert median_votes(np.array(ballots, np.uint8)).tolist() == weights
+        replica.combine({j: (signed[j], int(weights[j])) for j in signed if weights[j]})
+        model.step(u, [weights[j] * (j in u) for j in range(n)])
+        np.testing.assert_allclose(replica.decision, model.x, atol=1e-4)
+        dropped += sum(not votes.kept[0, j] for j in signed)
+        clipped += sum(0 < weights[j] < FULL_WEIGHT for j in signed)
+    assert dropped
+    assert clipped
+
+
+def weights_of(updates):
+    n = len(updates)
+    votes = Judge(n, local_steps=False).vote(
+        updates.astype(np.float32), np.ones(n, bool), np.zeros(n), np.full((1, n), 0.5)
+    )
+    return votes.weights[0] / FULL_WEIGHT
+
+
+def test_liars_at_the_very_centre_share_one_vote_and_cannot_squeeze_the_others_out():
+    honest = np.random.default_rng(0).normal(size=(6, 500))
+    weights = weights_of(np.concatenate([honest, np.tile(honest.mean(axis=0) + 1e-3, (4, 1))]))
+    assert weights[:6].min() > 0.5
+    assert weights[6:].sum() <= 1
+
+
+@pytest.mark.parametrize("size", [30, 1e6, 1e13])
+def test_a_blatant_minority_gets_no_weight_and_costs_the_others_none(size):
+    updates = np.random.default_rng(0).normal(size=(9, 500))
+    updates[5:] *= size
+    weights = weights_of(updates)
+    assert weights[:5].min() > 0.9
+    assert not weights[5:].any()
+
+
+@pytest.mark.parametrize(
+    ("agents", "liars", "attack", "strength"),
+    [(10, 4, "sign-flip", 3), (10, 4, "insider", 2), (10, 2, "scatter-fixed", 2.5), (4, 1, "mole", 4)],
+)
+def test_liars_inside_the_honest_spread_cost_little(agents, liars, attack, strength):
+    setting = f"network.agents={agents}", f"byzantine.count={liars}", "rounds=200", "rule.step_size=0.5"
+    attacked = simulated(*setting, f"byzantine.attack={attack}", f"byzantine.strength={strength}")
+    assert attacked.accuracy > simulated(*setting, "byzantine.attack=silent").accuracy - 0.04
