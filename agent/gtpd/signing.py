@@ -51,6 +51,9 @@ class Signing(Verifying, Protocol):
     @property
     def index(self) -> int: ...
 
+    @property
+    def certificate(self) -> bytes: ...
+
     def sign(self, statement: bytes) -> Signature: ...
 
 
@@ -103,10 +106,10 @@ class Keyring(Verifier):
         if not isinstance(private, ec.EllipticCurvePrivateKey):
             raise ValueError("not an elliptic-curve key")
         self._private = private
-        self._certificate = x509.load_pem_x509_certificate(certificate).public_bytes(
+        self.certificate = x509.load_pem_x509_certificate(certificate).public_bytes(
             serialization.Encoding.DER
         )
 
     def sign(self, statement: bytes) -> Signature:
         value = self._private.sign(self._context + statement, _ECDSA)
-        return Signature(agent=self.index, certificate=self._certificate, value=value)
+        return Signature(agent=self.index, certificate=self.certificate, value=value)

@@ -1,6 +1,7 @@
 """Frames of eleven million parameters: what they cost in memory, and a pretrained model."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from tests.testbed import until
 
 pytestmark = pytest.mark.heavy
 EXAMPLES = Path(__file__).parents[2] / "examples"
-LAYERS, SIDE, ROUNDS, CHANNELS = 11, 1000, 8, 2
+LAYERS, SIDE, ROUNDS, CHANNELS, NEIGHBOURS = 11, 1000, 8, 2, 3
+BANKING77 = Path(os.environ.get("GTPD_BANKING77", EXAMPLES.parent / "data" / "banking77"))
 SQUARE_LAYERS = """
 import gtpd, torch
 def make(agent):
@@ -22,12 +24,14 @@ def make(agent):
 """
 
 
-def peak_bytes(testbed, tmp_path, agents, side):
+def peak_bytes(testbed, tmp_path, rule, agents, side):
     """The highest of the agents' peaks of resident memory."""
     task = tmp_path / f"square_{side}.py"
     task.write_text(SQUARE_LAYERS.format(side=side, layers=LAYERS))
     timing = {"round_deadline": 60, "checkpoint": 2}
-    bed = testbed(rounds=ROUNDS, network={"agents": agents}, timing=timing)
+    bed = testbed(
+        rounds=ROUNDS, network={"agents": agents}, rule={"name": rule, "step_size": 0.1}, timing=timing
+    )
     processes = [bed.start(agent, task=str(task), stay=True) for agent in bed.agents]
     until(lambda: all(bed.status(agent).phase == "finished" for agent in bed.agents), patience=280)
     assert all(view.kept >= ROUNDS - 2 for view in bed.status(0).neighbours)
@@ -37,13 +41,20 @@ def peak_bytes(testbed, tmp_path, agents, side):
     return peak
 
 
-def test_an_agents_memory_is_bounded_in_model_sizes(testbed, tmp_path):
-    neighbours = 3
-    large, small = (peak_bytes(testbed, tmp_path, neighbours + 1, side) for side in (SIDE, 10))
-    sizes = (large - small) / (4 * LAYERS * SIDE**2)
-    print(f"{neighbours} neighbours: {sizes:.1f} model sizes")
-    # A pull and two frames for each neighbour, and a third frame whenever one is two rounds ahead.
-    assert sizes <= 4 * neighbours * CHANNELS + 10
+@pytest.mark.parametrize(
+    ("rule", "most"),
+    [
+        # A pull and two frames for each neighbour, and a third frame whenever one is two rounds ahead.
+        ("gt-pd-a", 4 * NEIGHBOURS * CHANNELS + 10),
+        # The model, its gradient and SGD's momentum; then what gtpd adds.
+        ("gt-pd-c", 3 + 6 + NEIGHBOURS / 4),
+    ],
+)
+def test_an_agents_memory_is_bounded_in_model_sizes(testbed, tmp_path, rule, most):
+    large, small = (peak_bytes(testbed, tmp_path, rule, NEIGHBOURS + 1, side) for side in (SIDE, 100))
+    sizes = (large - small) / (4 * LAYERS * (SIDE**2 - 100**2))
+    print(f"{rule}, {NEIGHBOURS} neighbours: {sizes:.1f} model sizes")
+    assert sizes <= most
 
 
 def test_a_pretrained_model_is_fine_tuned_under_attack(tmp_path):
@@ -60,3 +71,16 @@ def test_a_pretrained_model_is_fine_tuned_under_attack(tmp_path):
     model.load_state_dict(load_file(tmp_path / "agents/0/model/model.safetensors"))
     changed = {name for name, tensor in model.state_dict().items() if not tensor.equal(pretrained[name])}
     assert {name.split(".")[2] for name in changed} == {"4", "5"}
+
+
+def test_five_banks_and_a_liar_among_them_end_with_one_verified_model(tmp_path):
+    pytest.importorskip("transformers")
+    if not BANKING77.exists():
+        pytest.skip(f"no data in {BANKING77}")
+    data = f"task.data={BANKING77.resolve()}"
+    gtpd("run", EXAMPLES / "banking77" / "run.toml", "--out", tmp_path, "--set", data)
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary["frames_missing"]["byzantine"] < 0.25
+    assert summary["accuracy"]["worst"] > 0.85
+    for agent in range(4):
+        assert summary["model_digest"] in gtpd("verify", tmp_path / f"agents/{agent}/model").stdout

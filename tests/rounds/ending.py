@@ -28,7 +28,7 @@ MANIFEST = hashlib.sha256(b"manifest").digest()
 
 class FakeKeyring:
     def __init__(self, index):
-        self.index = index
+        self.index, self.certificate = index, b""
 
     def sign(self, said):
         return wire.Signature(agent=self.index, value=_mark(self.index, said))

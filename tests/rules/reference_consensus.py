@@ -69,5 +69,5 @@ class Model:
 
     def step(self, u, weights):
         mean = sum(weights[j] * u[j] for j in u) / max(255, sum(weights))
-        self.v = 0.7 * self.v + mean
-        self.x = self.x - mean - (0.7 * self.v if self.local_steps else 0)
+        self.v = 0.4 * self.v + mean
+        self.x = self.x - (1.3 * (mean + 0.4 * self.v) if self.local_steps else mean)

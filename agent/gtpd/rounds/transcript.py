@@ -12,7 +12,7 @@ from typing import NamedTuple
 from gtpd.rounds.mailbox import MAX_SILENCE
 from gtpd.rounds.quorums import Quorums
 from gtpd.rounds.updates import SignedUpdate, UpdateStore
-from gtpd.signing import DIGEST_BYTES
+from gtpd.signing import DIGEST_BYTES, MAX_SIGNATURE_BYTES
 from gtpd.v1 import consensus_pb2 as wire
 from gtpd.v1.consensus_pb2 import ConsensusMessage
 
@@ -57,6 +57,7 @@ class Said:
 @dataclass
 class MemberView:
     said: dict[int, Said] = field(default_factory=dict)
+    certificate: bytes = b""
     connected: bool = False
     lost: bool = False  # it was connected, and is not now
     claimed: int = 0  # the highest round that it has spoken of
@@ -99,6 +100,7 @@ class Transcript:
         member.connected, member.lost, member.claimed, member.heard_in = True, False, 0, self.round
         member.served.clear()
         self.joined_at = now
+        self.say(ConsensusMessage(certificate=self.store.certificate), [peer])
         self._outbox += [(peer, ConsensusMessage(proof=proof)) for proof in self.store.proofs.values()]
         self._outbox += [(peer, message) for _, to, message in self._recent if to in (None, peer)]
 
@@ -117,6 +119,8 @@ class Transcript:
         kind = message.WhichOneof("body")
         if kind == "proof":
             self.convict(message.proof)
+        elif kind == "certificate" and len(message.certificate) < MAX_SIGNATURE_BYTES:
+            self.members[sender].certificate = message.certificate
         elif kind == "request":
             self._serve(sender, message.request)
         elif kind == "relayed":
@@ -219,7 +223,7 @@ class Transcript:
         said.answered = True
         if len(tracking.state) > MOST_STATE_BYTES or len(tracking.probe) > MOST_PROBE_BYTES:
             return "oversized"
-        update = self.store.read(tracking.update)
+        update = self.store.read(tracking.update, self.members[sender].certificate)
         if isinstance(update, str) or update.author != sender:
             return update if isinstance(update, str) else "signature"
         rows = tracking.rows if tracking.HasField("rows") else None

@@ -33,7 +33,7 @@ class UpdateStore:
     ) -> None:
         """`fault` says why some bytes are no valid update."""
         self._keyring, self.members, self._boot, self._fault = keyring, members, boot, fault
-        self.index = keyring.index
+        self.index, self.certificate = keyring.index, keyring.certificate
         # By author, round and digest. The first version is the one that we vote on.
         self._held: list[dict[int, dict[bytes, SignedUpdate]]] = [{} for _ in range(members)]
         self.proofs: dict[int, wire.Proof] = {}
@@ -43,9 +43,10 @@ class UpdateStore:
         signature = self._keyring.sign(_signed(round, self._boot, digest))
         return SignedUpdate(round, self._boot, values, digest, signature)
 
-    def read(self, update: wire.Update) -> SignedUpdate | str:
-        """The update, or why it is refused."""
+    def read(self, update: wire.Update, certificate: bytes = b"") -> SignedUpdate | str:
+        """The update, or why it is refused. `certificate` serves if its signature has none."""
         values, signature = update.values, _detached(update.signature)
+        signature.certificate = signature.certificate or certificate
         if len(update.boot) != BOOT_BYTES or signature.agent >= self.members:
             return "malformed"
         if fault := self._fault(values):

@@ -83,9 +83,9 @@ class Voting:
         update = transcript.store.sign(self.round, values)
         transcript.store.put(update)
         transcript.own.said[self.round], transcript.own.claimed = Said(True, claims), self.round
-        transcript.announce(
-            ConsensusMessage(tracking=wire.Tracking(update=update.to_wire(), **vars(claims))), to
-        )
+        message = ConsensusMessage(tracking=wire.Tracking(update=update.to_wire(), **vars(claims)))
+        message.tracking.update.signature.ClearField("certificate")
+        transcript.announce(message, to)
 
     def follow(self, claims: Claims) -> None:
         """In place of `publish` and `vote`, while `behind`."""

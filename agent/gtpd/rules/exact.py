@@ -10,7 +10,7 @@ Vector = NDArray[np.float32]
 Weights = NDArray[np.uint8]
 
 FULL_WEIGHT = 255
-OUTER_MOMENTUM = 0.7
+OUTER_STEP_SIZE, OUTER_MOMENTUM = 1.3, 0.4
 # Anything smaller stays in the residual. Times a weight, it is still far from a denormal.
 LEAST_VALUE = 2.0**-60
 # Without their signs, floats are ordered as their bits are, with infinity and NaN last.
@@ -30,7 +30,7 @@ def median_votes(ballots: Weights) -> Weights:
 
 
 def outer_step(decision: Vector, velocity: Vector | None, mean_update: Vector) -> None:
-    """In place. With a velocity, Nesterov's step: v = μ v + ū, then x −= ū + μ v."""
+    """In place. With a velocity, Nesterov's step: v = μ v + ū, then x −= η (ū + μ v)."""
     if velocity is None:
         decision -= mean_update
         return
@@ -43,6 +43,7 @@ def outer_step(decision: Vector, velocity: Vector | None, mean_update: Vector) -
         v *= np.abs(v, out=move) >= LEAST_VALUE
         np.multiply(v, retention, out=move)
         move += u
+        move *= np.float32(OUTER_STEP_SIZE)
         x -= move
 
 

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from gtpd.v1 import agreement_pb2 as gtpd_dot_v1_dot_agreement__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17gtpd/v1/consensus.proto\x12\x07gtpd.v1\x1a\x17gtpd/v1/agreement.proto\"\xab\x02\n\x10\x43onsensusMessage\x12%\n\x08tracking\x18\x01 \x01(\x0b\x32\x11.gtpd.v1.TrackingH\x00\x12%\n\x08\x64\x65\x63ision\x18\x02 \x01(\x0b\x32\x11.gtpd.v1.DecisionH\x00\x12!\n\x06\x62\x61llot\x18\x03 \x01(\x0b\x32\x0f.gtpd.v1.BallotH\x00\x12)\n\x07request\x18\x04 \x01(\x0b\x32\x16.gtpd.v1.UpdateRequestH\x00\x12\"\n\x07relayed\x18\x05 \x01(\x0b\x32\x0f.gtpd.v1.UpdateH\x00\x12\x1f\n\x05proof\x18\x06 \x01(\x0b\x32\x0e.gtpd.v1.ProofH\x00\x12.\n\tagreement\x18\x07 \x01(\x0b\x32\x19.gtpd.v1.AgreementMessageH\x00\x42\x06\n\x04\x62ody\"u\n\x08Tracking\x12\x1f\n\x06update\x18\x01 \x01(\x0b\x32\x0f.gtpd.v1.Update\x12\r\n\x05state\x18\x02 \x01(\x0c\x12\r\n\x05probe\x18\x03 \x01(\x0c\x12\x0e\n\x06streak\x18\x04 \x01(\r\x12\x11\n\x04rows\x18\x05 \x01(\x04H\x00\x88\x01\x01\x42\x07\n\x05_rows\"\\\n\x06Update\x12\r\n\x05round\x18\x01 \x01(\r\x12\x0c\n\x04\x62oot\x18\x02 \x01(\x0c\x12\x0e\n\x06values\x18\x03 \x01(\x0c\x12%\n\tsignature\x18\x04 \x01(\x0b\x32\x12.gtpd.v1.Signature\"9\n\x08\x44\x65\x63ision\x12\r\n\x05round\x18\x01 \x01(\r\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\x12\x0e\n\x06values\x18\x03 \x01(\x0c\"9\n\x06\x42\x61llot\x12\r\n\x05round\x18\x01 \x01(\r\x12\x0f\n\x07\x64igests\x18\x02 \x01(\x0c\x12\x0f\n\x07weights\x18\x03 \x01(\x0c\">\n\rUpdateRequest\x12\r\n\x05round\x18\x01 \x01(\r\x12\x0e\n\x06\x61uthor\x18\x02 \x01(\r\x12\x0e\n\x06\x64igest\x18\x03 \x01(\x0c\"]\n\x05Proof\x12\r\n\x05round\x18\x01 \x01(\r\x12\x0c\n\x04\x62oot\x18\x02 \x01(\x0c\x12\x0f\n\x07\x64igests\x18\x03 \x03(\x0c\x12&\n\nsignatures\x18\x04 \x03(\x0b\x32\x12.gtpd.v1.Signatureb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17gtpd/v1/consensus.proto\x12\x07gtpd.v1\x1a\x17gtpd/v1/agreement.proto\"\xc2\x02\n\x10\x43onsensusMessage\x12%\n\x08tracking\x18\x01 \x01(\x0b\x32\x11.gtpd.v1.TrackingH\x00\x12%\n\x08\x64\x65\x63ision\x18\x02 \x01(\x0b\x32\x11.gtpd.v1.DecisionH\x00\x12!\n\x06\x62\x61llot\x18\x03 \x01(\x0b\x32\x0f.gtpd.v1.BallotH\x00\x12)\n\x07request\x18\x04 \x01(\x0b\x32\x16.gtpd.v1.UpdateRequestH\x00\x12\"\n\x07relayed\x18\x05 \x01(\x0b\x32\x0f.gtpd.v1.UpdateH\x00\x12\x1f\n\x05proof\x18\x06 \x01(\x0b\x32\x0e.gtpd.v1.ProofH\x00\x12.\n\tagreement\x18\x07 \x01(\x0b\x32\x19.gtpd.v1.AgreementMessageH\x00\x12\x15\n\x0b\x63\x65rtificate\x18\x08 \x01(\x0cH\x00\x42\x06\n\x04\x62ody\"u\n\x08Tracking\x12\x1f\n\x06update\x18\x01 \x01(\x0b\x32\x0f.gtpd.v1.Update\x12\r\n\x05state\x18\x02 \x01(\x0c\x12\r\n\x05probe\x18\x03 \x01(\x0c\x12\x0e\n\x06streak\x18\x04 \x01(\r\x12\x11\n\x04rows\x18\x05 \x01(\x04H\x00\x88\x01\x01\x42\x07\n\x05_rows\"\\\n\x06Update\x12\r\n\x05round\x18\x01 \x01(\r\x12\x0c\n\x04\x62oot\x18\x02 \x01(\x0c\x12\x0e\n\x06values\x18\x03 \x01(\x0c\x12%\n\tsignature\x18\x04 \x01(\x0b\x32\x12.gtpd.v1.Signature\"9\n\x08\x44\x65\x63ision\x12\r\n\x05round\x18\x01 \x01(\r\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\x12\x0e\n\x06values\x18\x03 \x01(\x0c\"9\n\x06\x42\x61llot\x12\r\n\x05round\x18\x01 \x01(\r\x12\x0f\n\x07\x64igests\x18\x02 \x01(\x0c\x12\x0f\n\x07weights\x18\x03 \x01(\x0c\">\n\rUpdateRequest\x12\r\n\x05round\x18\x01 \x01(\r\x12\x0e\n\x06\x61uthor\x18\x02 \x01(\r\x12\x0e\n\x06\x64igest\x18\x03 \x01(\x0c\"]\n\x05Proof\x12\r\n\x05round\x18\x01 \x01(\r\x12\x0c\n\x04\x62oot\x18\x02 \x01(\x0c\x12\x0f\n\x07\x64igests\x18\x03 \x03(\x0c\x12&\n\nsignatures\x18\x04 \x03(\x0b\x32\x12.gtpd.v1.Signatureb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,17 +33,17 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'gtpd.v1.consensus_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CONSENSUSMESSAGE']._serialized_start=62
-  _globals['_CONSENSUSMESSAGE']._serialized_end=361
-  _globals['_TRACKING']._serialized_start=363
-  _globals['_TRACKING']._serialized_end=480
-  _globals['_UPDATE']._serialized_start=482
-  _globals['_UPDATE']._serialized_end=574
-  _globals['_DECISION']._serialized_start=576
-  _globals['_DECISION']._serialized_end=633
-  _globals['_BALLOT']._serialized_start=635
-  _globals['_BALLOT']._serialized_end=692
-  _globals['_UPDATEREQUEST']._serialized_start=694
-  _globals['_UPDATEREQUEST']._serialized_end=756
-  _globals['_PROOF']._serialized_start=758
-  _globals['_PROOF']._serialized_end=851
+  _globals['_CONSENSUSMESSAGE']._serialized_end=384
+  _globals['_TRACKING']._serialized_start=386
+  _globals['_TRACKING']._serialized_end=503
+  _globals['_UPDATE']._serialized_start=505
+  _globals['_UPDATE']._serialized_end=597
+  _globals['_DECISION']._serialized_start=599
+  _globals['_DECISION']._serialized_end=656
+  _globals['_BALLOT']._serialized_start=658
+  _globals['_BALLOT']._serialized_end=715
+  _globals['_UPDATEREQUEST']._serialized_start=717
+  _globals['_UPDATEREQUEST']._serialized_end=779
+  _globals['_PROOF']._serialized_start=781
+  _globals['_PROOF']._serialized_end=874
 # @@protoc_insertion_point(module_scope)

@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ConsensusMessage(_message.Message):
-    __slots__ = ("tracking", "decision", "ballot", "request", "relayed", "proof", "agreement")
+    __slots__ = ("tracking", "decision", "ballot", "request", "relayed", "proof", "agreement", "certificate")
     TRACKING_FIELD_NUMBER: _ClassVar[int]
     DECISION_FIELD_NUMBER: _ClassVar[int]
     BALLOT_FIELD_NUMBER: _ClassVar[int]
@@ -16,6 +16,7 @@ class ConsensusMessage(_message.Message):
     RELAYED_FIELD_NUMBER: _ClassVar[int]
     PROOF_FIELD_NUMBER: _ClassVar[int]
     AGREEMENT_FIELD_NUMBER: _ClassVar[int]
+    CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
     tracking: Tracking
     decision: Decision
     ballot: Ballot
@@ -23,7 +24,8 @@ class ConsensusMessage(_message.Message):
     relayed: Update
     proof: Proof
     agreement: _agreement_pb2.AgreementMessage
-    def __init__(self, tracking: _Optional[_Union[Tracking, _Mapping]] = ..., decision: _Optional[_Union[Decision, _Mapping]] = ..., ballot: _Optional[_Union[Ballot, _Mapping]] = ..., request: _Optional[_Union[UpdateRequest, _Mapping]] = ..., relayed: _Optional[_Union[Update, _Mapping]] = ..., proof: _Optional[_Union[Proof, _Mapping]] = ..., agreement: _Optional[_Union[_agreement_pb2.AgreementMessage, _Mapping]] = ...) -> None: ...
+    certificate: bytes
+    def __init__(self, tracking: _Optional[_Union[Tracking, _Mapping]] = ..., decision: _Optional[_Union[Decision, _Mapping]] = ..., ballot: _Optional[_Union[Ballot, _Mapping]] = ..., request: _Optional[_Union[UpdateRequest, _Mapping]] = ..., relayed: _Optional[_Union[Update, _Mapping]] = ..., proof: _Optional[_Union[Proof, _Mapping]] = ..., agreement: _Optional[_Union[_agreement_pb2.AgreementMessage, _Mapping]] = ..., certificate: _Optional[bytes] = ...) -> None: ...
 
 class Tracking(_message.Message):
     __slots__ = ("update", "state", "probe", "streak", "rows")
