@@ -116,7 +116,7 @@ def compare(header, rows, label, attack, skewed, seed):
         result, schema, scores = simulate(lay_out(run), curves=False), run.task.table(), []
         truth = _labels(schema, test[:, list(header).index(label)])
         for agent in result.decisions:
-            save_model(folder / "model", result.weights(agent), result.cohort.card)
+            save_model(folder / "model", result.weights(agent), result.tasks.card)
             headings, *answers = predictions(folder / "model", folder / "new.csv")
             guesses = _labels(schema, [row[headings.index("prediction")] for row in answers])
             scores.append((accuracy_score if schema.classes else r2_score)(truth, guesses))

@@ -87,7 +87,7 @@ class ConsensusReplica:
             sketches[member], present[member] = sketch, True
         coins = np.array([[toss(key, self.step.round) for key in keys] for keys in self._coin_keys])
         drift = np.zeros(self.members) if drift is None else drift
-        return self._judge.vote(sketches, present, drift, coins)
+        return self._judge.vote(sketches, present, drift, coins, self.step.round)
 
     def combine(self, updates: Mapping[int, tuple[bytes, int]]) -> Vector:
         """Steps by the mean of the updates with their agreed weights, and returns that mean."""

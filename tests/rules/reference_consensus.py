@@ -12,38 +12,39 @@ class Voter:
     def __init__(self, n, local_steps):
         self.n, self.f, self.retention = n, (n - 1) // 2, 0.9 if local_steps else 0.98
         self.p, self.heard, self.E = dict.fromkeys(range(n), 1.0), dict.fromkeys(range(n), 0), {}
-        self.M = 0.0
+        self.M, self.g, self.settling = 0.0, max(0, (n - 2) // 2), 12 if local_steps else 200
 
-    def scale(self, r):
+    def scale(self, r, f):
         ordered = sorted(r.values(), reverse=True)
-        return ordered[self.f] if len(ordered) > self.f else 0.0
+        return ordered[f] if len(ordered) > f else 0.0
 
     def crowd(self, one, everyone, M):
         one, *others = (w(M, norm(v)) * v for v in (one, *everyone))
         likeness = [max(0, divide(2 * one @ v, one @ one + v @ v)) ** 4 for v in others]
-        return max(1, min(self.f, sum(likeness)))
+        return max(1, min(self.g, sum(likeness)))
 
-    def spread(self, V, crowds):
+    def spread(self, V, f, crowds):
         anchor = min(V, key=lambda j: sorted(norm(V[j] - v) for v in V.values())[len(V) // 2])
         r, n, p = {j: norm(V[j] - V[anchor]) for j in V}, dict.fromkeys(V, 1), self.p | {anchor: 1.0}
         for h in (1, 0.5, 0.5):
-            centre = mix({j: p[j] * w(h * self.scale(r), r[j]) / n[j] for j in V}, V)
+            centre = mix({j: p[j] * w(h * self.scale(r, f), r[j]) / n[j] for j in V}, V)
             R = {j: V[j] - centre for j in V}
             r = {j: norm(R[j]) for j in V}
             if crowds:
-                n = {j: self.crowd(R[j], R.values(), self.scale(r)) for j in V}
-        return r, self.scale(r), n
+                n = {j: self.crowd(R[j], R.values(), self.scale(r, f)) for j in V}
+        return r, self.scale(r, f), n
 
-    def ballot(self, u, drift, coins):
-        r, self.M, _ = self.spread(u, crowds=False)
+    def ballot(self, t, u, drift, coins):
+        r, self.M, _ = self.spread(u, self.f, crowds=False)
+        F = max(self.g, 1)
         for j in u:
-            s = max(drift[j] / 8, divide(r[j], max(1, 2 / max(self.f, 1)) * self.M))
+            s = max(drift[j] / 8, divide(r[j], max(1, 2 / F) * (1 + self.settling / (F * t)) * self.M))
             self.p[j] = 1 / (1 + math.exp(min(700, 3 * (s - 4))))
             self.heard[j] += 1
             gain = max(1 - self.retention, 1 / self.heard[j])
             self.E[j] = (1 - gain) * self.E.get(j, 0) + gain * w(2 * self.M, r[j]) * u[j]
-        r2, M2, n = self.spread({j: self.E[j] for j in u}, crowds=True)
-        R = max(1.45 * sorted(r2.values())[len(u) // 3], 0.6 * M2)
+        r2, M2, n = self.spread({j: self.E[j] for j in u}, self.g, crowds=True)
+        R = max(1.45 * sorted(r2.values())[len(u) // 3], 0.6 * max(1, 2 / F) * M2)
         a = {j: (coins[j] < self.p[j]) * w(2 * self.M, r[j]) * w(R, r2[j]) / n[j] for j in u}
         return [int(255 * a.get(j, 0)) for j in range(self.n)]
 

@@ -44,7 +44,7 @@ def test_the_fast_path_equals_the_equations(honest, liars, local_steps, absence)
         for roster, voter, fast in zip(rosters, voters, votes.weights, strict=True):
             coins = [toss(key, t) for key in roster.coin_keys(shared=False)]
             # Rounding down may fall either way.
-            np.testing.assert_allclose(fast, voter.ballot(u, drift, coins), atol=1)
+            np.testing.assert_allclose(fast, voter.ballot(t, u, drift, coins), atol=1)
         ballots = [*votes.weights.tolist(), *random.integers(256, size=(random.integers(liars + 1), n))]
         weights = agreed(ballots, n)
         assert median_votes(np.array(ballots, np.uint8)).tolist() == weights
@@ -60,7 +60,7 @@ def test_the_fast_path_equals_the_equations(honest, liars, local_steps, absence)
 def weights_of(updates):
     n = len(updates)
     votes = Judge(n, local_steps=False).vote(
-        updates.astype(np.float32), np.ones(n, bool), np.zeros(n), np.full((1, n), 0.5)
+        updates.astype(np.float32), np.ones(n, bool), np.zeros(n), np.full((1, n), 0.5), round=200
     )
     return votes.weights[0] / FULL_WEIGHT
 
@@ -74,11 +74,11 @@ def test_liars_at_the_very_centre_share_one_vote_and_cannot_squeeze_the_others_o
 
 @pytest.mark.parametrize("size", [30, 1e6, 1e13])
 def test_a_blatant_minority_gets_no_weight_and_costs_the_others_none(size):
-    updates = np.random.default_rng(0).normal(size=(9, 500))
-    updates[5:] *= size
+    updates = np.random.default_rng(0).normal(size=(10, 500))
+    updates[6:] *= size
     weights = weights_of(updates)
-    assert weights[:5].min() > 0.9
-    assert not weights[5:].any()
+    assert weights[:6].min() > 0.9
+    assert not weights[6:].any()
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gtpd.aggregators.arrays import Small
+from gtpd.roster import tolerated
+from gtpd.rules.adaptive import DROP_SCORE, DROP_SHARPNESS, LOCAL_STEPS_SETTLING_ROUNDS, SETTLING_ROUNDS
 from gtpd.rules.exact import FULL_WEIGHT, Vector, Weights
 from gtpd.rules.neighbourhood import Likeness, Neighbourhood, Spread
 from gtpd.rules.numerics import clip_factor, ratio
@@ -22,7 +24,6 @@ FIRST_RADIUS, LEAST_LASTING_RADIUS = 2.0, 0.6
 # In units of the distance within which a third of the members lie.
 LASTING_RADIUS = 1.45
 CROWD_SHARPNESS = 4
-DROP_SCORE, DROP_SHARPNESS = 4.0, 3.0
 # How many rounds' movement a model may be from the median one, for a score of 1.
 FREE_DRIFT = 8.0
 
@@ -37,7 +38,11 @@ class Votes(NamedTuple):
 
 class Judge:
     def __init__(self, members: int, *, local_steps: bool) -> None:
-        self._liars = (members - 1) // 2
+        # The first clip holds against any minority. The second, like gt-pd-a's, is for a minority of each
+        # agent's neighbours, and is wider where they are few.
+        self._minority, self._liars = (members - 1) // 2, tolerated(members - 1)
+        self._widening = max(1, 2 / max(self._liars, 1))
+        self._settling = LOCAL_STEPS_SETTLING_ROUNDS if local_steps else SETTLING_ROUNDS
         self._retention = LOCAL_STEPS_PULL_RETENTION if local_steps else PULL_RETENTION
         self._trust = np.ones(members)
         self._pulls = np.zeros(0)
@@ -46,15 +51,14 @@ class Judge:
         self.scale = 0.0
 
     @np.errstate(all="ignore")
-    def vote(self, sketches: Vector, present: Flags, drift: Small, coins: Small) -> Votes:
+    def vote(self, sketches: Vector, present: Flags, drift: Small, coins: Small, round: int) -> Votes:
         """`sketches` (n, k) are zeros for the absent. Each of A agents tosses its own `coins` (A, n)."""
         updates = sketches.astype(float)
         gram = updates @ updates.T
         speaking = gram.diagonal() > 0
-        now = self._spread(gram, speaking)
+        now = self._spread(gram, speaking, self._minority)
         self.scale = now.scale.item()
-        # The scale of a few members is unsure.
-        margin = max(1, 2 / max(self._liars, 1))
+        margin = self._widening * (1 + self._settling / (max(self._liars, 1) * round))
         scores = np.stack([drift / FREE_DRIFT, ratio(now.distances, margin * now.scale)], axis=1)
         scores[~present] = 0
         trust: Small = 1 / (1 + np.exp(DROP_SHARPNESS * (scores.max(axis=1) - DROP_SCORE)))
@@ -74,15 +78,15 @@ class Judge:
         gain = speaking * np.maximum(1 - self._retention, 1 / np.maximum(self._heard, 1))
         self._pulls *= 1 - gain[:, None]
         self._pulls += (gain * first_clip)[:, None] * updates
-        lasting = self._spread(self._pulls @ self._pulls.T, speaking, _likeness)
+        lasting = self._spread(self._pulls @ self._pulls.T, speaking, self._liars, _likeness)
         # Liars who are far out would make the scale that of the honest agent who resists them most, and
         # liars at the centre would make the nearest third their own.
         third = np.sort(np.where(speaking, lasting.distances, np.inf))[speaking.sum() // 3]
-        radius = np.maximum(LASTING_RADIUS * third, LEAST_LASTING_RADIUS * lasting.scale)
+        radius = np.maximum(LASTING_RADIUS * third, LEAST_LASTING_RADIUS * self._widening * lasting.scale)
         factors: Small = clip_factor(radius, lasting.distances) / lasting.crowds
         return factors
 
-    def _spread(self, gram: Small, speaking: Flags, likeness: Likeness | None = None) -> Spread:
+    def _spread(self, gram: Small, speaking: Flags, liars: int, likeness: Likeness | None = None) -> Spread:
         """Around the member that is nearest to a majority, since an agent judges its own update too."""
         squares = gram.diagonal()
         apart = np.where(speaking, squares[:, None] + squares - 2 * gram, np.inf)
@@ -94,7 +98,7 @@ class Judge:
         offsets = gram - gram[anchor] - gram[anchor, :, None] + squares[anchor]
         np.fill_diagonal(offsets, np.maximum(offsets.diagonal(), 0))
         present = speaking[None, others]
-        spread = Neighbourhood(present, np.ones_like(present), judges_itself=True).spread(
+        spread = Neighbourhood(present, np.ones_like(present), liars_of_all=liars).spread(
             offsets[others][:, others][None, None], self._trust[None, others], likeness
         )
         return Spread(spread.distances[0, 0, order], spread.scale[0, 0], spread.crowds[0, 0, order])

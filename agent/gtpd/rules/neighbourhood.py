@@ -25,16 +25,17 @@ class Spread(NamedTuple):
 
 class Neighbourhood:
     def __init__(
-        self, present: NDArray[np.bool_], planned: NDArray[np.bool_], *, judges_itself: bool = False
+        self, present: NDArray[np.bool_], planned: NDArray[np.bool_], *, liars_of_all: int | None = None
     ) -> None:
-        """With `judges_itself`, slot 0 is a member like any other: it may be a liar, and is reported too."""
+        """With `liars_of_all`, slot 0 is a member like any other: it may be one, and is reported too."""
         agents, slots = present.shape
         self._members = np.ones((agents, 1, slots + 1), bool)
         self._members[:, 0, 1:] = present
         self._pairs = self._members[..., None] & self._members[..., None, :]
         # From the plan, never from who is heard: otherwise silence would hand the majority to the liars.
-        liars = np.maximum(planned.sum(axis=-1) + judges_itself - 1, 0) // 2
-        self._judged = slice(0 if judges_itself else 1, None)
+        liars, self._judged = np.maximum(planned.sum(axis=-1) - 1, 0) // 2, slice(1, None)
+        if liars_of_all is not None:
+            liars, self._judged = np.full(agents, liars_of_all), slice(None)
         self.liars = liars.reshape(-1, 1, 1)
         self._place_of_scale = (np.arange(agents), slice(None), slots - liars, None)
 
