@@ -24,6 +24,7 @@ def main() -> None:
         "simulated-round": lambda: simulated_round.run(options.peers, options.mnist.resolve()),
         "real-round": lambda: real_round.run(options.peers),
         "moving": moving.run,
+        "more-sites": scaling.more_sites,
         "scaling": lambda: scaling.run(options.mnist.resolve()),
         "commands": commands.run,
         "real-runs": lambda: real_runs.run(options.mnist.resolve()),

@@ -20,14 +20,14 @@ def _measure(label: str, *arguments: str | Path) -> None:
         f"{summary['accuracy']['worst']:.1%}",
         f"{summary['rounds_per_second']:.0f}",
         f"{1000 * summary['cpu_seconds_per_round']:.0f} ms",
-        f"{memory.resident / 1e6:.0f} MB ({memory.private / 1e6:.0f} MB)",
+        f"{memory / 1e6:.0f} MB",
     )
 
 
 def run(mnist: Path) -> None:
-    speeds = ("rounds/s", "CPU per round, all agents", "one agent's peak memory (private)")
+    speeds = ("rounds/s", "CPU per round, all agents", "one agent's peak memory")
     table("Real runs", ("run", "whole command", "worst honest accuracy", *speeds))
     _measure("the demo")
-    for rule in ("gt-pd-a", "gt-pd-l", "gt"):
+    for rule in ("gt-pd-c", "gt-pd-a", "gt-pd-l", "gt"):
         settings = (f"--set=task.data_dir={mnist}", f"--set=rule.name={rule}")
         _measure(f"MNIST, `{rule}`", ROOT / "examples" / "mnist.toml", *settings)

@@ -19,11 +19,12 @@ from gtpd_orchestrator.runfile import RunFile, parse_run
 
 # Searches run on seed 0. The rule was tuned on seeds from 100 up.
 SEEDS = range(1, 6)
-OURS = "gt-pd-a"
+OURS, CONSENSUS = "gt-pd-a", "gt-pd-c"
 STRONG = ("centre", "fixed", "insider", "mole")
 GENERAL = (*STRONG, "sign-flip", "alie", "ipm", "hug", "sparse", "one-channel", "label-flip")
 EVASIVE = ("sidestep", "scatter", "scatter-fixed")
 SHORT = (*STRONG, "scatter-fixed")
+ON_COMPLETE_GRAPHS = ("centre", "insider", "mole", "ipm", "alie", "label-flip", "scatter", "scatter-fixed")
 PLAIN, SKEWED, BY_LABEL = "task.loss=plain", "task.concentration=0.1", "task.split=by-label"
 SETTINGS = {"plain loss": (PLAIN,), "defaults": (), "c = 0.1": (SKEWED,)}
 TEN = ("network.agents=10", "network.degree=9")
@@ -45,7 +46,7 @@ class Bench:
         self._folders, self._measure = folders, measure
 
     def reference(self, rule: str, *changes: str, data: str = "mnist") -> RunFile:
-        told = {} if rule in (OURS, "gt-pd-l", "gossip") else {"faulty": "oracle"}
+        told = {} if rule in (OURS, CONSENSUS, "gt-pd-l", "gossip") else {"faulty": "oracle"}
         table = {
             "network": {"agents": 20, "degree": 8},
             "task": {"data": data, "data_dir": self._folders[data]},
@@ -69,6 +70,19 @@ class Bench:
             yield f"{name}, {OURS}, evasive: {self.worst(ours, EVASIVE, finalists=1 + (SKEWED in changes))}"
             yield f"{name}, trimmed-mean: {self.worst(self.reference('trimmed-mean', *changes), SHORT)}"
 
+    def complete(self) -> Iterator[str]:
+        """Our two rules where either could run."""
+        for liars, agents in ((1, 4), (2, 10), (4, 10)):
+            graph = f"network.agents={agents}", f"network.degree={agents - 1}", f"byzantine.count={liars}"
+            for loss in ("balanced", "plain"):
+                ours, other = (self.reference(r, *graph, f"task.loss={loss}") for r in (CONSENSUS, OURS))
+                worst = (self.worst(run, ON_COMPLETE_GRAPHS, searched=2) for run in (ours, other))
+                clean = in_percent(estimate(self.accuracies(ours)))
+                yield " | ".join([f"{liars} of {agents}", loss, clean, *worst])
+        for name, changes in RARE.items():
+            if "complete" in name:
+                yield self._without_attackers(name, CONSENSUS, changes)
+
     def ios(self) -> Iterator[str]:
         """The strongest baseline on Fashion-MNIST."""
         for name, changes in SETTINGS.items():
@@ -78,12 +92,14 @@ class Bench:
 
     def rare(self) -> Iterator[str]:
         for name, changes in RARE.items():
-            ours, gossip = (
-                self.accuracies(self.reference(rule, "byzantine.count=0", *changes))
-                for rule in (OURS, "gossip")
-            )
-            lead = estimate(one - other for one, other in zip(ours, gossip, strict=True))
-            yield f"{name}: {100 * estimate(ours).mean:.1f}, which leads gossip by {in_percent(lead)}"
+            yield self._without_attackers(name, OURS, changes)
+
+    def _without_attackers(self, name: str, rule: str, changes: Sequence[str]) -> str:
+        ours, gossip = (
+            self.accuracies(self.reference(each, "byzantine.count=0", *changes)) for each in (rule, "gossip")
+        )
+        lead = estimate(one - other for one, other in zip(ours, gossip, strict=True))
+        return f"{name}: {100 * estimate(ours).mean:.1f}, which leads gossip by {in_percent(lead)}"
 
     def fashion(self) -> Iterator[str]:
         for loss, rules in {"plain": (), "balanced": ("ios", "clipped-gossip")}.items():
@@ -110,7 +126,7 @@ class Bench:
 
 
 def main() -> None:
-    parts = ("mnist", "ios", "rare", "mlp", "fashion", "steps")
+    parts = ("complete", "mnist", "ios", "rare", "mlp", "fashion", "steps")
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--mnist", type=Path, default=Path("data/mnist"))
     parser.add_argument("--fashion-mnist", type=Path, default=Path("data/fashion-mnist"))

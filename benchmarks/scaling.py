@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmarks import simulated_round
 from benchmarks.real_round import new_job, our_cost
 from benchmarks.timing import milliseconds, row, side, table
+from benchmarks.workloads import Job
 
 # Agents, neighbours, parameters and timed rounds.
 REAL = [
@@ -19,6 +20,9 @@ REAL = [
     (64, 2, 10**4, 40),
     (256, 2, 10**4, 20),
 ]
+MORE_SITES = [(8, "gt-pd-c"), (16, "gt-pd-c"), (32, "gt-pd-c"), (32, "gt-pd-a", "network.degree=8")]
+MORE_SITES_PARAMETERS = 10**6
+COSTS = ("CPU per round, ms", "MB sent per round", "peak memory, MB")
 SIMULATED = {20: 100, 100: 40, 1000: 10}
 
 
@@ -31,15 +35,29 @@ def simulated(agents: int, rounds: int, mnist: str) -> tuple[float, int]:
     ).ru_maxrss
 
 
+def more_sites() -> None:
+    table(f"One real agent, with {MORE_SITES_PARAMETERS:,} parameters", ("sites", "rule", *COSTS))
+    for agents, rule, *graph in MORE_SITES:
+        with new_job(agents, MORE_SITES_PARAMETERS, 10) as job:
+            row(agents, f"`{rule}`", *_per_agent(job, f"rule.name={rule}", *graph))
+
+
+def _per_agent(job: Job, *settings: str) -> tuple[str, ...]:
+    cost, memory = our_cost(job, *settings)
+    agents = job.workers
+    return (
+        milliseconds([cost.cpu_seconds / agents]),
+        f"{cost.bytes / agents / 1e6:.2f}",
+        f"{memory / 1e6:,.0f}",
+    )
+
+
 def run(mnist: Path) -> None:
-    costs = ("CPU per round, ms", "MB sent per round", "private memory, MB")
-    table("One real agent of `gt-pd-a`", ("agents", "neighbours", "d", *costs))
+    table("One real agent of `gt-pd-a`", ("agents", "neighbours", "d", *COSTS))
     for agents, neighbours, parameters, rounds in REAL:
-        graph = ("network.topology=random-regular", f"network.degree={neighbours}") if neighbours > 2 else ()
+        graph = [f"network.degree={neighbours}" if neighbours > 2 else "network.topology=ring"]
         with new_job(agents, parameters, rounds) as job:
-            cost, memory = our_cost(job, *graph)
-        figures = (milliseconds([cost.cpu_seconds / agents]), f"{cost.bytes / agents / 1e6:.2f}")
-        row(agents, neighbours, f"{parameters:,}", *figures, f"{memory.private / 1e6:,.0f}")
+            row(agents, neighbours, f"{parameters:,}", *_per_agent(job, "rule.name=gt-pd-a", *graph))
 
     table("A simulated round of `gt-pd-a`", ("agents", "CPU, ms", "per agent, ms", "peak memory, MB"))
     for agents, rounds in SIMULATED.items():

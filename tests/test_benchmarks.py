@@ -17,7 +17,7 @@ def test_our_aggregators_and_simulator_can_be_timed():
 def test_frames_and_real_rounds_can_be_timed_and_large_frames_are_compressed():
     with side(sys.executable, moving.__name__) as process:
         assert min(map(min, process("seconds", 1000, 5, True))) > 0
-    with real_round.new_job(workers=3, parameters=20_000, timed_rounds=20) as job:
-        cost, _ = real_round.our_cost(job)
-    whole_frames = 3 * 2 * (2 * 4 * 20_000)
-    assert 0.25 < cost.bytes / whole_frames < 0.35
+    for rule, bits in (("gt-pd-a", 16), ("gt-pd-c", 1)):
+        with real_round.new_job(workers=3, parameters=100_000, timed_rounds=20) as job:
+            cost, _ = real_round.our_cost(job, f"rule.name={rule}")
+        assert 8 * cost.bytes / (3 * 2 * 100_000) == pytest.approx(bits, rel=0.15)

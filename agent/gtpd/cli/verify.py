@@ -44,7 +44,7 @@ def describe(certificate: "Certificate", *, pinned: bool) -> list[str]:
         f"run        {manifest.run}, {manifest.rounds} rounds",
         f"authority  {manifest.authority}",
         f"model      {certificate.model_digest}",
-        f"settings   {json.dumps(manifest.settings, ensure_ascii=False)}",
+        *(f"{table:10} {_settings(keys)}" for table, keys in manifest.settings.items()),
         f"buffers    {len(manifest.buffers)}, signed by {site} alone"
         if manifest.buffers
         else "buffers    none",
@@ -56,6 +56,16 @@ def describe(certificate: "Certificate", *, pinned: bool) -> list[str]:
         if pinned
         else "Anyone can make up an authority: compare it with a member's, or give --invite FILE.",
     ]
+
+
+def _settings(keys: object) -> str:
+    """A table within a table, such as the columns, is only counted: the certificate has it whole."""
+    if not isinstance(keys, dict):
+        return json.dumps(keys, ensure_ascii=False)
+    return ", ".join(
+        f"{len(value)} {key}" if isinstance(value, dict) else f"{key} = {_settings(value)}"
+        for key, value in keys.items()
+    )
 
 
 def _members(certificate: "Certificate") -> list[str]:

@@ -43,12 +43,16 @@ class Ending:
     def manifest(self) -> Manifest:
         plan = self.enrolled.plan
         names = {plan.index: plan.name} | {neighbour.index: neighbour.name for neighbour in plan.neighbours}
+        settings = plan.model_dump(mode="json", include={"rule", "training", "task", "seed"})
+        if plan.task.data == FACTORY:
+            # The other keys describe built-in tasks, and would say what is not so.
+            settings["task"] = {"data": FACTORY}
         return make_manifest(
             run=plan.run,
             authority=self.enrolled.identity.credentials.authority,
             rounds=plan.rounds,
             members=[names[index] for index in range(plan.agents)],
-            settings=plan.model_dump(mode="json", include={"rule", "training", "task", "seed"}),
+            settings=settings,
             card=self.card,
             model=self.model.task.model,
         )
