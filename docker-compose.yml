@@ -34,7 +34,7 @@ services:
       bind:
         create_host_path: false
     labels:
-      gtpd.files: "1d36e30335b4be23"
+      gtpd.files: "2e10026e153f7f9f"
     read_only: true
     tmpfs: ['/tmp:mode=1777']
     cap_drop: [ALL]
@@ -91,7 +91,6 @@ services:
     - --stay
     - --rounds=50000
     - --attack=sign-flip
-    - --strength=30.0
     - --accomplice=4
     environment:
       OMP_NUM_THREADS: "1"
@@ -177,7 +176,6 @@ services:
     - --stay
     - --rounds=50000
     - --attack=sign-flip
-    - --strength=30.0
     - --accomplice=1
     environment:
       OMP_NUM_THREADS: "1"

@@ -20,7 +20,7 @@ from benchmarks.workloads import JOB_VARIABLE
 ROUNDS = {"fashion-mnist": 40, "banking77": 20}
 # The settings were chosen on seed 0.
 SEEDS = (1, 2)
-ATTACKS, LIARS = ("sign-flip", "alie"), 2
+ATTACKS, LIARS = ("sign-flip", "ipm", "alie"), 2
 # A run's final accuracy is the mean of this many rounds, since one alone is noisy.
 FINAL_ROUNDS = 3
 SHORTFALL = 0.005

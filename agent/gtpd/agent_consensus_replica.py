@@ -23,9 +23,8 @@ from gtpd.training.local_update import LocalTraining
 
 # An agent whose state differs is sent all of ours in this many rounds, or fewer if the model is small.
 MOST_SLICES, SMALLEST_SLICE = 16, 1 << 16
-# How many values tell how far two models are apart, and how far a round moves one.
-PROBE_VALUES, PACE_VALUES = 64, 4096
-PACE_RETENTION = 0.9
+# How many values tell how far two models are apart.
+PROBE_VALUES = 64
 
 
 class AgentConsensusReplica(ConsensusReplica):
@@ -43,7 +42,7 @@ class AgentConsensusReplica(ConsensusReplica):
         self._slices = min(MOST_SLICES, -(-model.size // SMALLEST_SLICE))
         # What each member says of its rows, or -1.
         self.rows = np.full(self.members, -1, np.int64)
-        self._pace, self._streak = 0.0, 0
+        self._streak = 0
         # The round's update, once made. A restart sends it again, so the optimiser takes no step twice.
         self._pending: bytes | None = None
         self._intact = True
@@ -66,23 +65,24 @@ class AgentConsensusReplica(ConsensusReplica):
     def no_update(self) -> bytes:
         return self.codec.encode(np.zeros_like(self.decision))
 
-    def claims(self) -> Claims:
+    def claims(self, model: Vector | None = None) -> Claims:
+        """Only a liar gives another `model` than its own."""
+        model = self.decision if model is None else model
         # A liar may claim any state, so the checksum need only tell honest ones apart.
         state = xxhash.xxh3_128()
-        for vector in self._common:
+        for vector in (model, *self._common[1:]):
             state.update(vector.data)
-        return Claims(state.digest(), self._probe().tobytes(), self._streak, self.training.rows)
+        return Claims(state.digest(), self._probe(model).tobytes(), self._streak, self.training.rows)
 
     def drift(self, claims: Mapping[int, Claims], own: Claims) -> Small:
         """How far each member's model is from the median one, in rounds' worth of movement."""
         drift = np.zeros(self.members)
-        if self._pace and any(each.state != own.state for each in claims.values()):
+        if any(each.state != own.state for each in claims.values()):
             probes = {n: _floats(each.probe, len(own.probe)) for n, each in claims.items()}
             usable = [probe for probe in probes.values() if probe is not None]
             median = median_slice(usable, [1] * len(usable)).astype(float)
             for member, probe in probes.items():
-                distance = np.inf if probe is None else np.sqrt(np.square(probe - median).mean())
-                drift[member] = distance / self._pace
+                drift[member] = np.inf if probe is None else self.in_rounds(probe - median)
         return drift
 
     def slice_bytes(self, round: int) -> int:
@@ -97,9 +97,7 @@ class AgentConsensusReplica(ConsensusReplica):
         for member, claims in tally.claims.items():
             self.rows[member] = -1 if claims.rows is None else min(claims.rows, np.iinfo(np.int64).max)
         if tally.updates is not None:
-            mean = self.combine(tally.updates)[:: max(1, len(self.decision) // PACE_VALUES)]
-            moved = float(np.sqrt(np.square(mean, dtype=float).mean()))
-            self._pace = max(moved, PACE_RETENTION * self._pace + (1 - PACE_RETENTION) * moved)
+            self.combine(tally.updates)
         unbroken = tally.updates is not None and tally.following == tally.round + 1
         self._streak = self._streak + 1 if unbroken else 0
         self.step, self._pending, self._scratch = self._step(tally.following), None, None
@@ -142,9 +140,9 @@ class AgentConsensusReplica(ConsensusReplica):
             self._pending = saved.state["pending"].numpy().tobytes()
         self.training.restore(saved.state)
 
-    def _probe(self) -> Vector:
-        stride = -(-len(self.decision) // PROBE_VALUES)
-        return self.decision[self.step.round % stride :: stride]
+    def _probe(self, model: Vector) -> Vector:
+        stride = -(-len(model) // PROBE_VALUES)
+        return model[self.step.round % stride :: stride]
 
     def _slice(self, round: int) -> list[Vector]:
         if round == 1:

@@ -23,6 +23,9 @@ from gtpd.rules.settings import MOMENTUM, RuleSettings
 
 CHANNELS: tuple[Channel, ...] = ("decision", "tracker")
 LOOK_AHEAD_ROUNDS = 300
+# How many values tell how far a round moves the model.
+PACE_VALUES = 4096
+PACE_RETENTION = 0.9
 
 
 def update_codec(size: int, compression: str) -> UpdateCodec:
@@ -65,6 +68,7 @@ class ConsensusReplica:
         # For each member: the rounds in which its update counted, and the sum of its shares of the weight.
         self.counted, self.shares = np.zeros(self.members, np.int64), np.zeros(self.members)
         self.applied = 0
+        self._pace = 0.0
 
     def publish(self) -> list[bytes]:
         """Each agent's update. What the codec leaves out stays in its residual, and is sent later."""
@@ -78,7 +82,7 @@ class ConsensusReplica:
         self._scratch = own[0]
         return [self.codec.encode(residual) for residual in self.residuals]
 
-    def vote(self, updates: Mapping[int, bytes], drift: Small | None = None) -> Votes:
+    def vote(self, updates: Mapping[int, bytes], drift: Small) -> Votes:
         """On the updates, by author. Each agent tosses its own coins, so `weights` and `kept` are (A, n)."""
         sketched = {n: self.codec.sketch(update, self._sketch_key) for n, update in updates.items()}
         sketches = np.zeros((self.members, max(map(len, sketched.values()), default=1)), np.float32)
@@ -86,11 +90,10 @@ class ConsensusReplica:
         for member, sketch in sketched.items():
             sketches[member], present[member] = sketch, True
         coins = np.array([[toss(key, self.step.round) for key in keys] for keys in self._coin_keys])
-        drift = np.zeros(self.members) if drift is None else drift
         return self._judge.vote(sketches, present, drift, coins, self.step.round)
 
-    def combine(self, updates: Mapping[int, tuple[bytes, int]]) -> Vector:
-        """Steps by the mean of the updates with their agreed weights, and returns that mean."""
+    def combine(self, updates: Mapping[int, tuple[bytes, int]]) -> None:
+        """Steps by the mean of the updates with their agreed weights."""
         mean, self._scratch = np.empty_like(self.decision) if self._scratch is None else self._scratch, None
         mean[:] = 0
         # What is left of a clipped update must not be scaled up again if it is all that there is.
@@ -102,7 +105,12 @@ class ConsensusReplica:
         outer_step(self.decision, self.velocity, mean)
         self.applied += 1
         self.step = self._step(self.step.round + 1)
-        return mean
+        moved = _root_mean_square(mean[:: max(1, len(mean) // PACE_VALUES)])
+        self._pace = max(moved, PACE_RETENTION * self._pace + (1 - PACE_RETENTION) * moved)
+
+    def in_rounds(self, difference: Small | Vector) -> float:
+        """How many rounds' movement it is, from any of the values of a difference between two models."""
+        return _root_mean_square(difference) / self._pace if self._pace else 0.0
 
     def _points(self) -> Tensor:
         """Where each agent makes its local update. A gradient is taken a little way along the agent's own
@@ -117,6 +125,10 @@ class ConsensusReplica:
 
     def _step(self, round: int) -> Step:
         return make_step(self._settings, round, self._rounds, self._local_steps)
+
+
+def _root_mean_square(values: Small | Vector) -> float:
+    return float(np.sqrt(np.square(values, dtype=float).mean()))
 
 
 def verdict_of(votes: Votes, present: Flags, slots: Sequence[Sequence[int]], size: int) -> Verdict:

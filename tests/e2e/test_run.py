@@ -21,7 +21,7 @@ from tests.commands import gtpd, refusal, run_file, started
 from tests.tasks.idx_files import write_dataset
 from tests.testbed import until
 
-SMALL = {"network": {"agents": 4}, "rule": {"step_size": 0.5}, "byzantine": [{"agents": [3], "strength": 30}]}
+SMALL = {"network": {"agents": 4}, "rule": {"step_size": 0.5}, "byzantine": [{"agents": [3]}]}
 
 
 def summary_of(out):

@@ -7,7 +7,7 @@ from gtpd.roster import CoinKeys, Roster, toss
 from gtpd.rules.consensus import Judge
 from gtpd.rules.exact import FULL_WEIGHT, median_votes
 from gtpd.rules.settings import RuleSettings
-from tests.lab.runs import simulated
+from tests.lab.runs import share, simulated
 from tests.rules.reference_consensus import Model, Voter, agreed
 
 SIZE, STEP_SIZE = 12, 0.1
@@ -83,9 +83,16 @@ def test_a_blatant_minority_gets_no_weight_and_costs_the_others_none(size):
 
 @pytest.mark.parametrize(
     ("agents", "liars", "attack", "strength"),
-    [(10, 4, "sign-flip", 3), (10, 4, "insider", 2), (10, 2, "scatter-fixed", 2.5), (4, 1, "mole", 4)],
+    [(10, 4, "ipm", 3), (10, 4, "insider", 2), (10, 2, "scatter-fixed", 2.5), (4, 1, "mole", 4)],
 )
 def test_liars_inside_the_honest_spread_cost_little(agents, liars, attack, strength):
     setting = f"network.agents={agents}", f"byzantine.count={liars}", "rounds=200", "rule.step_size=0.5"
     attacked = simulated(*setting, f"byzantine.attack={attack}", f"byzantine.strength={strength}")
     assert attacked.accuracy > simulated(*setting, "byzantine.attack=silent").accuracy - 0.04
+
+
+def test_a_false_model_is_dropped_on_the_decision_channel_though_its_update_would_pass():
+    setting = "byzantine.agents=[2]", "byzantine.strength=1", "rounds=200"
+    loud, quiet = (simulated(*setting, f"byzantine.attack={name}") for name in ("sign-flip", "ipm"))
+    assert share(loud, "kept", {2}) < 0.2
+    assert share(quiet, "kept", {2}) > 0.9

@@ -83,8 +83,9 @@ def _checksum(metadata: dict[str, str], tensors: State) -> str:
     return f"{checksum:08x}"
 
 
-# Checkpoints of a large model are spaced out until writing them takes no more than this share of the time.
-WRITING_SHARE = 0.01
+# Checkpoints of a large model are spaced out until writing them takes no more than these shares of the time,
+# and of a core.
+WRITING_SHARE, CPU_SHARE = 0.05, 0.01
 # A larger state is written before the next round, which would otherwise hold a second one beside it.
 MOST_BACKGROUND_BYTES = 64 << 20
 
@@ -120,10 +121,11 @@ class CheckpointWriter:
 
     def _write(self, checkpoint: Checkpoint, again: bool = False) -> None:
         if again or checkpoint.round != self._saved_round:
-            began = time.monotonic()
+            began, cpu_began = time.monotonic(), time.thread_time()
             self._checkpoints.save(checkpoint)
             self._saved_round = checkpoint.round
-            self._due = began + max(self._interval, (time.monotonic() - began) / WRITING_SHARE)
+            seconds, cpu_seconds = time.monotonic() - began, time.thread_time() - cpu_began
+            self._due = began + max(self._interval, seconds / WRITING_SHARE, cpu_seconds / CPU_SHARE)
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> None:

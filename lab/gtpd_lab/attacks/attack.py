@@ -45,6 +45,8 @@ class Attack(Adversary, ABC):
     # Under gt-pd-c, true for one that signs each victim's own frame, and so is caught. Otherwise it signs
     # one of those frames, and sends it to all.
     equivocates: ClassVar[bool] = False
+    # Under gt-pd-c, true for one that claims to hold its frame's model. Otherwise it claims the true one.
+    claims_forged_model: ClassVar[bool] = False
 
     @abstractmethod
     def forge(self, view: View) -> Tensor:

@@ -10,6 +10,8 @@ from gtpd_lab.attacks.view import View, unit
 class SignFlip(Attack):
     """The opposite of the honest mean."""
 
+    claims_forged_model = True
+
     def forge(self, view: View) -> Tensor:
         return -self.strength * view.mean
 

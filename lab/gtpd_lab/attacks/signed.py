@@ -35,8 +35,8 @@ class UpdateForger:
 
     @np.errstate(all="ignore")
     def update(self, frame: Tensor, view: View, victim: int, decision: Vector) -> bytes:
-        """From the forged frame (C, d). A false model would only cost the liar its weight, so the tracker is
-        the update. An attack that leaves the tracker alone lies by where it would take the model."""
+        """From the forged frame (C, d). The tracker is the update.
+        An attack that leaves the tracker alone lies by where it would take the model."""
         moved, tracker = frame.cpu()
         honest = (view.mean[1].cpu(), view.honest[victim, 1].cpu())
         if any(torch.equal(tracker, each) for each in honest):

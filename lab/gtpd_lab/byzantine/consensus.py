@@ -97,7 +97,7 @@ class ForgingExchange(LyingExchange):
         self.voting.follow(claims)
         if not (honest := await self._overhear()):
             return
-        versions, reached = await self.compute(self._forge, honest), self._reached()
+        (versions, claims), reached = await self.compute(self._forge, honest, claims), self._reached()
         for rank, version in enumerate(versions):
             victims = [n for n in reached if self._victims.index(n) % len(versions) == rank]
             self.voting.publish(version, claims, to=victims if rank else victims + self._accomplices)
@@ -129,8 +129,8 @@ class ForgingExchange(LyingExchange):
 
         return await self._during_rounds(poll)
 
-    def _forge(self, honest: Mapping[int, bytes]) -> list[bytes]:
-        """One update for each victim if it equivocates, and otherwise one for all."""
+    def _forge(self, honest: Mapping[int, bytes], claims: Claims) -> tuple[list[bytes], Claims]:
+        """One update for each victim if it equivocates, and otherwise one for all; and what it claims."""
         replica, heard = self.replica, list(honest)
         frames = frames_of(honest.values(), replica.codec, replica.decision, replica.step)
         gradient = self._gradient.update(frames.mean(dim=0), replica.step)
@@ -141,10 +141,10 @@ class ForgingExchange(LyingExchange):
         else:
             # Each liar signs the frame that was made for a different victim.
             rows = [sum(n < self._plan.index for n in self._accomplices) % len(heard)]
-        return [
-            forger.update(forged[row], view, row, replica.decision)
-            for forger, row in zip(self._forgers, rows, strict=False)
-        ]
+        if self._attack.claims_forged_model and self.started:
+            claims = replica.claims(forged[rows[0], 0].contiguous().numpy())
+        pairs = zip(self._forgers, rows, strict=False)
+        return [forger.update(forged[row], view, row, replica.decision) for forger, row in pairs], claims
 
 
 class Liar(Attacker):

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gtpd.aggregators.arrays import Small, to_numpy
 from gtpd.consensus_replica import CHANNELS, ConsensusReplica, verdict_of
 from gtpd.replica import LocalUpdate
 from gtpd.roster import CoinKeys
@@ -77,12 +78,12 @@ class ConsensusSimulation:
             self.bytes_sent[row] += len(update) * (replica.members - 1)
         honest = published[: wiring.honest]
         self._diverged = any(map(replica.codec.fault, honest))
-        signed = dict(zip(wiring.rows, published, strict=True))
+        signed, drift = dict(zip(wiring.rows, published, strict=True)), np.zeros(replica.members)
         if self._forgers and not self._diverged:
-            signed |= self._forged(honest, active)
+            signed |= self._forged(honest, active, drift)
         updates = {self._places[n]: update for n, update in signed.items() if not replica.codec.fault(update)}
         present = self._arrivals(updates, active)
-        votes = replica.vote(updates)
+        votes = replica.vote(updates, drift)
         weights = median_votes(self._ballots(votes.weights * present, active)).tolist()
         # An elected update that did not reach an agent is passed on to it by one that it did.
         replica.combine({n: (update, weights[n]) for n, update in updates.items() if weights[n]})
@@ -97,8 +98,9 @@ class ConsensusSimulation:
             record.out = sorted(self._convicted)
         return records
 
-    def _forged(self, honest: list[bytes], active: Mapping[int, Adversary]) -> dict[int, bytes]:
-        """Each liar signs the frame that its attack made for a different victim."""
+    def _forged(self, honest: list[bytes], active: Mapping[int, Adversary], drift: Small) -> dict[int, bytes]:
+        """Each liar signs the frame that its attack made for a different victim. One that claims a false
+        model is entered in `drift`."""
         replica, groups = self._replica, self._wiring.federation.groups
         frames = frames_of(honest, replica.codec, replica.decision, replica.step)
         view = self._coalition.view(frames.to(self._wiring.device), CHANNELS, replica.step)
@@ -112,6 +114,10 @@ class ConsensusSimulation:
             versions = versions.expand_as(view.honest)
             if isinstance(attack, Attack) and attack.equivocates and (versions != versions[0]).any():
                 self._convicted.add(agent)
+            if isinstance(attack, Attack) and attack.claims_forged_model:
+                drift[self._places[agent]] = replica.in_rounds(
+                    to_numpy(versions[victim, 0]) - replica.decision
+                )
             if agent not in self._convicted:
                 updates[agent] = forger.update(versions[victim], view, victim, replica.decision)
         return updates

@@ -1,6 +1,6 @@
 # Written by `gtpd deploy`. Change the run file and run that again, rather than edit this.
 federation:
-  digest: "14a6698334ee4404"
+  digest: dac77d33c82defa5
   agents:
   - index: 0
     name: agent-0
@@ -12,11 +12,7 @@ federation:
     name: agent-1
     neighbours: [0, 2, 3, 4, 5, 6, 7]
     byzantine: true
-    options:
-    - --rounds=50000
-    - --attack=sign-flip
-    - --strength=30.0
-    - --accomplice=4
+    options: [--rounds=50000, --attack=sign-flip, --accomplice=4]
     files: []
   - index: 2
     name: agent-2
@@ -34,11 +30,7 @@ federation:
     name: agent-4
     neighbours: [0, 1, 2, 3, 5, 6, 7]
     byzantine: true
-    options:
-    - --rounds=50000
-    - --attack=sign-flip
-    - --strength=30.0
-    - --accomplice=1
+    options: [--rounds=50000, --attack=sign-flip, --accomplice=1]
     files: []
   - index: 5
     name: agent-5
@@ -80,7 +72,6 @@ federation:
 
       [[byzantine]]
       attack = "sign-flip"
-      strength = 30.0
       agents = [
           1,
           4,
