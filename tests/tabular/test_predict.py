@@ -64,12 +64,32 @@ def test_an_image_model_takes_rows_of_pixels(tmp_path):
     assert (guesses == test.labels).mean() == pytest.approx(0.9478, abs=1e-4)
 
 
+def test_rows_that_cannot_be_predicted_are_marked_and_the_rest_are_answered(tmp_path, capsys):
+    ward = {"ward": {"type": "category", "values": ["Heart", "Lung"]}}
+    columns = DOSE | ward | {"y": {"type": "number", "centre": 0, "scale": 1}}
+    card = ModelCard(
+        data="table", model="softmax", input_shape=(3,), label="y", columns=columns, rule="", rounds=1
+    )
+    save_model(tmp_path, {"1.weight": torch.tensor([[1.0, 10, 20]]), "1.bias": torch.zeros(1)}, card)
+    rows = [["id", "dose", "ward"], [1, 12, "Lung"], [2, 12, "Eye"], [3, "<5", "Lung"], [4, 8, "heart"]]
+    headings, *answers = printed(tmp_path, save(tmp_path / "new.csv", rows))
+    assert headings == ["Id", "prediction", "problem"]
+    assert [row[:2] for row in answers] == [["1", "21.0"], ["2", ""], ["3", ""], ["4", "9.0"]]
+    assert [row[2].partition(" is not")[0] for row in answers] == [
+        "",
+        "column 'ward': 'Eye'",
+        "column 'dose': '<5'",
+        "",
+    ]
+    assert "rows (2) get no prediction" in capsys.readouterr().err
+
+
 def test_a_fault_is_named_before_anything_is_printed(tmp_path):
-    path = save(tmp_path / "new.csv", [["dose"], [1], ["lots"]])
+    path = save(tmp_path / "new.csv", [["dose"], ["lots"], ["more"]])
     with pytest.raises(InputError, match=r"holds no model\.json"):
         next(predictions(tmp_path, path))
     folder = model(tmp_path, {"type": "number", "centre": 0, "scale": 1}, [[1.0], [1.0]])
-    with pytest.raises(InputError, match="row 3, column 'dose'"):
+    with pytest.raises(InputError, match="row 2, column 'dose'"):
         next(predictions(folder, path))
     with pytest.raises(InputError, match="'dose' lies around 9000"):
         next(predictions(folder, save(path, [["dose"], *[[9000]] * 10])))

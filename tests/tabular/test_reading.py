@@ -1,3 +1,4 @@
+import csv
 import re
 import unicodedata
 
@@ -137,3 +138,15 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
         file.truncate(MAX_TABLE_BYTES + 1)
     with pytest.raises(InputError, match="limit of 2 GiB"):
         read_sheet(tmp_path / "huge.csv", ["y"])
+
+
+@pytest.mark.parametrize("slip", [("37,5", "1.234"), ("37", "1,5")])
+@pytest.mark.parametrize("separator", ",;")
+def test_one_cell_with_another_decimal_mark_rescales_no_other(tmp_path, slip, separator):
+    cells = [slip, *((str(36 + n % 4), f"{1 + n / 61:.3f}") for n in range(1, 60))]
+    with (path := tmp_path / "site.csv").open("w", newline="") as file:
+        csv.writer(file, delimiter=separator).writerows([("temperature", "creatinine"), *cells])
+    creatinine = read_sheet(path, ["temperature", "creatinine"]).column("creatinine").numbers[1:]
+    # Beside semicolons they are ambiguous, so they stay words and are refused.
+    expected = [float(cell) if separator == "," else np.nan for _, cell in cells[1:]]
+    np.testing.assert_array_equal(creatinine, expected)

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from gtpd.daemon.handshake import Handshake
-from gtpd.errors import InputError
+from gtpd.errors import InputError, RunError
 from gtpd.loading import load_task
 from gtpd.state.folder import StateFolder
 from gtpd.tasks.settings import Sources
@@ -191,3 +191,26 @@ def test_a_sweep_refuses_a_task_without_an_accuracy(tmp_path):
     written(tmp_path, more="lambda model: {'score': 1}")
     with pytest.raises(InputError, match="compared by accuracy"):
         perform(federation("task_0.py", tmp_path, rounds=2).run, False, tmp_path / "trial.json")
+
+
+def test_an_optimiser_step_inside_the_loss_is_refused_where_it_would_be_discarded(tmp_path):
+    def gradient(parameters):
+        loss = f"(torch.optim.SGD({parameters}, 0.1).step(), model(batch).sum())[1]"
+        flat_model = FlatModel(written(tmp_path, loss=loss).task)
+        return flat_model.gradient(flat_model.decision())[1]
+
+    with pytest.raises(InputError, match=r"steps an optimiser.*optimizer=lambda"):
+        gradient("model.parameters()")
+    assert gradient("nn.Linear(1, 1).parameters()").tolist() == [1, 1, 1]
+
+
+def test_a_buffer_that_has_overflowed_is_never_checkpointed():
+    model = nn.BatchNorm1d(1)
+    model.register_buffer("mask", torch.tensor([0, -torch.inf]))
+    batches = [torch.tensor([[0.0], [1.0]]), torch.tensor([[0.0], [1e22]])]
+    flat_model = FlatModel(Task(model, batches, lambda model, batch: model(batch).sum()))
+    flat_model.gradient(decision := flat_model.decision())
+    assert flat_model.buffers()["buffer/mask"].isinf().any()
+    flat_model.gradient(decision)
+    with pytest.raises(RunError, match="running_var is no longer finite"):
+        flat_model.buffers()

@@ -72,6 +72,8 @@ def read_plain(cells: Sequence[str], mark: str | None) -> Reals | None:
     return None
 
 
+# A slip in fewer cells than this must not change how any other is read.
+FEWEST_WITNESSES = 3
 # 950 beside 1.234 suggests thousands.
 _BARE = re.compile(r"[+-]?[1-9]\d\d?")
 
@@ -83,6 +85,8 @@ class ColumnBuilder:
         self._numbers, self._codes = array("d"), array("i")
         self._words: dict[str, int] = {}
         self.mark: str | None = None
+        # Whether enough of its cells show that mark for other columns to go by it.
+        self.shows_mark = False
 
     def add(self, cells: Sequence[str]) -> None:
         numbers = None if self._verbatim else read_plain(cells, self.mark)
@@ -121,13 +125,15 @@ def settle_marks(builders: Sequence[ColumnBuilder], batch: Sequence[Sequence[str
     doubtful = []
     for builder, cells in zip(builders, batch, strict=True):
         if not builder.mark and (votes := mark_votes(set(cells))):
-            del votes[""]
-            builder.mark = _commonest(votes)
-            if not builder.mark:
+            ambiguous, mark = votes.pop("", 0), _commonest(votes)
+            if mark and votes[mark] >= min(FEWEST_WITNESSES, ambiguous):
+                builder.mark = mark
+                builder.shows_mark = votes[mark] >= min(FEWEST_WITNESSES, len(set(cells) - {""}))
+            else:
                 doubtful.append((builder, cells))
-    shown = {builder.mark for builder in builders if builder.mark}
+    shown = {builder.mark for builder in builders if builder.mark and builder.shows_mark}
     for builder, cells in doubtful:
-        builder.mark = _borrowed(cells, shown, separator)
+        builder.mark = _borrowed([cell for cell in cells if len(readings(cell)) != 1], shown, separator)
 
 
 def _borrowed(cells: Sequence[str], shown: set[str], separator: str) -> str | None:

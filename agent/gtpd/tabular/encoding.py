@@ -66,17 +66,20 @@ def numbers_of(
     sheet: Sheet, column: Column, otherwise: str = "", missing_words: frozenset[str] = MISSING_NUMBER
 ) -> Reals:
     """NaN where one is missing. `otherwise` is a further fix to offer for a cell that is no number."""
-    for code in np.unique(column.codes[column.codes != NO_WORD]):
-        if value_key(word := column.words[code]) in missing_words:
-            continue
-        problem = f"{quoted(word)} is not a number; correct or empty the cell, or remove the row{otherwise}"
-        if is_ambiguous(word):
-            problem = (
+
+    def problem(position: int) -> str:
+        if is_ambiguous(word := column.words[column.codes[position]]):
+            return (
                 f"{quoted(word)} may have a decimal mark or a thousands separator, and its column does not "
                 "show which; save the file with commas between cells, decimal points and no thousands "
                 "separators"
             )
-        raise sheet.fault(column, int((column.codes == code).argmax()), problem)
+        return f"{quoted(word)} is not a number; correct or empty the cell, or remove the row{otherwise}"
+
+    if column.words:
+        # The last entry is where NO_WORD points.
+        wrong = np.array([*(value_key(word) not in missing_words for word in column.words), False])
+        sheet.refuse(column, wrong[column.codes], problem)
     return column.numbers
 
 
@@ -95,12 +98,13 @@ def _levels(sheet: Sheet, column: Column, kind: Category | Classes) -> Codes:
     levels = np.array([*(known.get(value_key(word), NO_WORD) for word in words), NO_WORD], np.int32)[codes]
     unlisted = (levels == NO_WORD) & (codes != NO_WORD)
     if unlisted.any() and not (isinstance(kind, Category) and kind.other):
-        first = int(unlisted.argmax())
         listed = ", ".join(map(quoted, list(kind.levels.values())[:6])) + ", …" * (len(known) > 6)
-        raise sheet.fault(
+        sheet.refuse(
             column,
-            first,
-            f"{quoted(words[codes[first]])} is not among the shared values ({listed}); correct the cell, "
-            "or train with it added to [task.columns]",
+            unlisted,
+            lambda at: (
+                f"{quoted(words[codes[at]])} is not among the shared values ({listed}); correct the "
+                "cell, or train with it added to [task.columns]"
+            ),
         )
     return levels

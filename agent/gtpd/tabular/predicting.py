@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from gtpd.state.model import CARD, WEIGHTS, ModelCard
 from gtpd.tabular.encoding import encode_features
 from gtpd.tabular.plausibility import check_plausible, doubtful_rows
 from gtpd.tabular.reading import read_sheet
+from gtpd.tabular.sheet import Sheet
 
 if TYPE_CHECKING:
     from torch import nn
@@ -26,14 +28,17 @@ def predictions(folder: Path, path: Path) -> Iterator[list[object]]:
         folder /= "model"
     card, schema = _read_card(folder)
     sheet = read_sheet(path, list(schema.features), verbatim=schema.ignored)
-    features = encode_features(sheet, schema)
-    for remark in check_plausible(sheet, schema.features) + doubtful_rows(sheet, schema.features):
+    problems: dict[int, str] = {}
+    features = encode_features(replace(sheet, problems=problems), schema)
+    remarks = _unanswered(sheet, problems) + check_plausible(sheet, schema.features)
+    for remark in remarks + doubtful_rows(sheet, schema.features):
         print(f"note: {path}: {remark}", file=sys.stderr)
     copied = {name: sheet.column(name) for name in schema.ignored if name_key(name) in sheet.columns}
     model = _load_model(folder, card, schema)
     from gtpd.tabular.models import model_outputs
 
-    yield [*copied, "prediction", *(f"probability_{name}" for name in schema.classes)]
+    headings = ["prediction", *(f"probability_{name}" for name in schema.classes)]
+    yield [*copied, *headings, *["problem"] * bool(problems)]
     names = zip(
         range(len(features)), *(map(c.words.__getitem__, c.codes) for c in copied.values()), strict=True
     )
@@ -46,8 +51,23 @@ def predictions(folder: Path, path: Path) -> Iterator[list[object]]:
             probabilities = outputs.softmax(dim=1).round(decimals=6).tolist()
             best = (schema.classes[label] for label in outputs.argmax(dim=1).tolist())
             rows = [[name, *row] for name, row in zip(best, probabilities, strict=True)]
-        for row, (_, *cells) in zip(rows, names, strict=False):
-            yield [*cells, *row]
+        for row, (position, *cells) in zip(rows, names, strict=False):
+            if not problems:
+                yield [*cells, *row]
+            elif problem := problems.get(position):
+                yield [*cells, *[""] * len(row), problem]
+            else:
+                yield [*cells, *row, ""]
+
+
+def _unanswered(sheet: Sheet, problems: dict[int, str]) -> list[str]:
+    """A remark on the rows that cannot be predicted. Raises InputError if none can."""
+    if not problems:
+        return []
+    first = f"row {sheet.rows[min(problems)]}, {problems[min(problems)]}"
+    if len(problems) == len(sheet.rows):
+        raise InputError(f"{sheet.path}: {first}")
+    return [f"rows ({len(problems):,}) get no prediction, and the column 'problem' says why, such as {first}"]
 
 
 def _read_card(folder: Path) -> tuple[ModelCard, Schema]:

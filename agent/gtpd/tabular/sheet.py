@@ -1,6 +1,6 @@
 """A table as it was read, before any schema is applied."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -50,6 +50,7 @@ class Sheet:
     path: Path
     columns: dict[str, Column]  # by name_key
     rows: NDArray[np.int64]  # each row's number, as a spreadsheet shows it
+    problems: dict[int, str] | None = None  # by position, the first in each row
 
     def column(self, name: str) -> Column:
         if name_key(name) not in self.columns:
@@ -64,6 +65,14 @@ class Sheet:
                 f"{self.path}: column {label!r} is empty; name the column that holds the answers"
             )
         return Sheet(self.path, {key: c.take(kept) for key, c in self.columns.items()}, self.rows[kept])
+
+    def refuse(self, column: Column, cells: NDArray[np.bool_], problem: Callable[[int], str]) -> None:
+        """Raises for the first of these cells, unless the sheet collects its `problems`."""
+        for position in np.flatnonzero(cells).tolist():
+            if self.problems is None:
+                raise self.fault(column, position, problem(position))
+            if position not in self.problems:
+                self.problems[position] = f"column {column.name!r}: {problem(position)}"
 
     def fault(self, column: Column, position: int, problem: str) -> InputError:
         return InputError(f"{self.path}: row {self.rows[position]}, column {column.name!r}: {problem}")

@@ -5,6 +5,7 @@ import os
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sized
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 from numbers import Integral, Real
@@ -15,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader, SubsetRandomSampler
 
 from gtpd.config import suggest
@@ -57,7 +59,9 @@ def factory_task(name: str, plan: Plan, data: Path | None, device: torch.device,
     return replace(
         task,
         batches=_Batches(task, file),
-        loss=_loss(task, file),
+        loss=_loss(
+            task, file, keeps_steps=plan.training.takes_steps(own_optimizer=task.optimizer is not None)
+        ),
         evaluate=_evaluation(task, file),
         rows=int(task.rows) if task.rows else _rows_of(task.batches),
     )
@@ -97,9 +101,19 @@ class _Batches:
             yield from self._batches
 
 
-def _loss(task: Task, file: Path) -> Callable[[nn.Module, Any], Tensor]:
+def _loss(task: Task, file: Path, *, keeps_steps: bool) -> Callable[[nn.Module, Any], Tensor]:
+    """Unless the agent `keeps_steps`, only the gradient is used, and the parameters are overwritten."""
+
+    def refuse_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
+        held = {parameter for group in optimizer.param_groups for parameter in group["params"]}
+        if not held.isdisjoint(task.model.parameters()):
+            raise InputError(
+                f"{file}: the task's loss steps an optimiser, and that step would be discarded; only return "
+                "the loss, and give the task optimizer=lambda parameters: torch.optim.AdamW(parameters)"
+            )
+
     def loss(model: nn.Module, batch: Any) -> Tensor:
-        with blaming(file):
+        with blaming(file), nullcontext() if keeps_steps else register_optimizer_step_pre_hook(refuse_step):
             value = task.loss(model, batch)
         if not isinstance(value, Tensor) or value.numel() != 1 or not value.requires_grad:
             raise InputError(

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_map
 
-from gtpd.errors import InputError
+from gtpd.errors import InputError, RunError
 from gtpd.limits import MAX_PARAMETERS, MAX_TENSORS
 from gtpd.training.layout import saved_buffers, trainable_size
 from gtpd.training.task import Task, blaming
@@ -31,6 +31,8 @@ class FlatModel:
         self.parameters = [p for p in task.model.to(device).parameters() if p.requires_grad]
         self._sizes = [parameter.numel() for parameter in self.parameters]
         self._buffer_names = list(saved_buffers(task.model))
+        # A mask may hold infinities from the start.
+        self._finite_buffers = [n for n in self._buffer_names if _is_finite(task.model.get_buffer(n))]
         self._batches = self._endless_batches()
         self.size = sum(self._sizes)
         # During a backward pass: each parameter's part of the gradient, and those not yet written.
@@ -100,7 +102,14 @@ class FlatModel:
 
     def buffers(self) -> dict[str, Tensor]:
         """Copies, for a checkpoint. Buffers are never sent, so no neighbour can write them."""
-        return {BUFFER + name: copied(self.task.model.get_buffer(name)) for name in self._buffer_names}
+        copies = {name: copied(self.task.model.get_buffer(name)) for name in self._buffer_names}
+        for name in self._finite_buffers:
+            if not _is_finite(copies[name]):
+                raise RunError(
+                    f"the model's buffer {name} is no longer finite, so it is not saved; look for an extreme "
+                    "value in this site's data, then start it again, and it resumes from its last checkpoint"
+                )
+        return {BUFFER + name: copy for name, copy in copies.items()}
 
     @torch.no_grad()
     def restore_buffers(self, saved: Mapping[str, Tensor]) -> None:
@@ -147,6 +156,11 @@ class FlatModel:
 
     def _moved(self, value: Any) -> Any:
         return value.to(self._device) if hasattr(value, "to") else value
+
+
+def _is_finite(tensor: Tensor) -> bool:
+    # torch cannot test its one-byte floats.
+    return tensor.itemsize == 1 or bool(tensor.isfinite().all())
 
 
 def _backward(loss: Tensor) -> None:
