@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/installed
 INSTALLED_DEV := .venv/installed-dev
@@ -35,12 +35,12 @@ proto: $(INSTALLED_DEV)
 # Needs Node.js, for buf.
 proto-check: proto
 	git diff --exit-code agent/gtpd/v1
-	npx --yes @bufbuild/buf@1.75.0 lint proto
+	npx --yes @bufbuild/buf@1.76.0 lint proto
 
 # ByzFL and ByzPy ask for far more than the benchmarks use.
 $(PEERS)/installed: constraints.txt
 	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/pip install --quiet -c constraints.txt torch scipy cloudpickle pyzmq transformers flwr==1.42.0
+	$(PEERS)/bin/pip install --quiet -c constraints.txt torch scipy cloudpickle pyzmq transformers flwr==1.47.0
 	$(PEERS)/bin/pip install --quiet --no-deps byzfl==0.0.11 byzpy==0.1.4
 	touch $@
 

@@ -45,7 +45,7 @@ class Race(NamedTuple):
     slow_links: bool = False
 
     @classmethod
-    def inherited(cls) -> "Race":
+    def inherited(cls) -> Race:
         return cls(*json.loads(os.environ[JOB_VARIABLE]))
 
     def hosts(self) -> AbstractContextManager[Hosts]:

@@ -38,7 +38,7 @@ class Job(NamedTuple):
     timed_rounds: int
 
     @classmethod
-    def inherited(cls) -> "Job":
+    def inherited(cls) -> Job:
         return cls(*json.loads(os.environ[JOB_VARIABLE]))
 
     @property
@@ -52,7 +52,7 @@ class Job(NamedTuple):
     def gradient(self, noise: Values, round: int) -> Values:
         return noise[16 * round :][: self.parameters]
 
-    def cost(self, processes: int) -> "Cost":
+    def cost(self, processes: int) -> Cost:
         """Summed over the processes."""
         readings = [Cost(*json.loads(path.read_text())) for path in Path(self.folder).glob("*.cost")]
         if len(readings) != processes:

@@ -1,7 +1,7 @@
 # From the repository's root: docker build -f deploy/Dockerfile --target agent|byzantine|orchestrator .
 
-# Any Debian-like image whose python3 is 3.11 or later, with venv.
-ARG GTPD_BASE_IMAGE=python:3.11.13-slim-bookworm
+# Any Debian-like image whose python3 is 3.14, with venv.
+ARG GTPD_BASE_IMAGE=python:3.14-slim-trixie
 
 FROM ${GTPD_BASE_IMAGE} AS builder
 RUN python3 -m venv /opt/gtpd

@@ -5,7 +5,7 @@ import json
 import tomllib
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
@@ -80,8 +80,6 @@ def _keys_of(annotation: object) -> Collection[str]:
     return annotation.model_fields if isinstance(annotation, type) and issubclass(annotation, Section) else ()
 
 
-T = TypeVar("T", bound=BaseModel)
-
 _FIXES = {
     "missing": "this key is missing",
     "model_type": "should be a table, written [like_this] with its keys below it",
@@ -89,7 +87,7 @@ _FIXES = {
 }
 
 
-def validate(model: type[T], table: object, source: str | Path) -> T:
+def validate[T: BaseModel](model: type[T], table: object, source: str | Path) -> T:
     """`table` as a `model`, or an error that names `source` and the key. Values are never quoted by
     default, as an invitation holds a secret."""
     try:
@@ -130,7 +128,7 @@ def save_document(path: Path, document: BaseModel, *, private: bool = False) -> 
     write_atomically(path, document.model_dump_json(indent=1) + "\n", private=private)
 
 
-def load_document(path: Path, model: type[T]) -> T:
+def load_document[T: BaseModel](path: Path, model: type[T]) -> T:
     try:
         table = json.loads(path.read_bytes())
     except OSError as error:

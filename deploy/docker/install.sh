@@ -30,7 +30,7 @@ share() {
 
 case $1 in
 orchestrator-libraries)
-  install_all_but torch scikit-learn scipy safetensors matplotlib
+  install_all_but torch numba scikit-learn scipy safetensors matplotlib
   ;;
 agent-libraries)
   # PyPI's own torch brings gigabytes of CUDA.

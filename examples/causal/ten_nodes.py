@@ -41,7 +41,7 @@ def observe(random: np.random.Generator) -> dict[str, NDArray[np.float64]]:
     return series
 
 
-def estimate(series: dict[str, NDArray[np.float64]]) -> "nx.DiGraph[str]":
+def estimate(series: dict[str, NDArray[np.float64]]) -> nx.DiGraph[str]:
     """Regresses each variable on the others' pasts, and proposes each cause at its clearest delay."""
     graph: nx.DiGraph[str] = nx.DiGraph()
     graph.add_nodes_from(VARIABLES)
@@ -61,7 +61,7 @@ def estimate(series: dict[str, NDArray[np.float64]]) -> "nx.DiGraph[str]":
     return graph
 
 
-def corrupt(graph: "nx.DiGraph[str]") -> "nx.DiGraph[str]":
+def corrupt(graph: nx.DiGraph[str]) -> nx.DiGraph[str]:
     """Huge coefficients, two spurious edges, and one that closes a cycle."""
     for _, _, edge in graph.edges(data=True):
         edge["coefficient"] *= 1000

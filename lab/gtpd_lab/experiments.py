@@ -14,7 +14,7 @@ from datetime import timedelta
 from pathlib import Path
 from random import Random
 from statistics import fmean, stdev
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from rich.console import Console
@@ -26,8 +26,6 @@ from gtpd.files import owning, writing
 from gtpd_lab.results import LINE_SECONDS, REPORT, Row
 
 CONFIDENCE = 0.95
-Key = TypeVar("Key")
-Result = TypeVar("Result")
 
 
 class Estimate(NamedTuple):
@@ -87,7 +85,7 @@ def _start_worker(read_end: int, write_end: int) -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
-def run_jobs(
+def run_jobs[Key, Result](
     pool: Executor,
     jobs: Mapping[Key, Callable[[], Result]],
     on_error: Callable[[Key, BaseException], None] | None = None,

@@ -37,7 +37,7 @@ class EdgeStats:
     kept: int = 0
     total_weight: float = 0.0
 
-    def __add__(self, other: "EdgeStats") -> "EdgeStats":
+    def __add__(self, other: EdgeStats) -> EdgeStats:
         return EdgeStats(
             *(ours + theirs for ours, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
         )

@@ -21,7 +21,7 @@ class Authority:
         self.certificate = certificate
 
     @classmethod
-    def create(cls, run_id: str) -> "Authority":
+    def create(cls, run_id: str) -> Authority:
         key, name = new_key(), _name(f"gtpd run {run_id}")
         signer = load_key(key)
         builder = _builder(name, name, signer.public_key(), AUTHORITY_DAYS).add_extension(

@@ -178,7 +178,7 @@ def _requested_key(pem: bytes) -> ec.EllipticCurvePublicKey:
         key = request.public_key()
         if request.is_signature_valid and isinstance(key, ec.EllipticCurvePublicKey):
             return key
-    except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
+    except ValueError, UnsupportedAlgorithm, x509.InvalidVersion:
         pass
     raise RefusedError("the signing request is not valid; it must be signed by its own elliptic-curve key")
 

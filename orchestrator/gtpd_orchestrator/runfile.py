@@ -63,7 +63,7 @@ class RunFile(Section):
     def names_rule(self) -> bool:
         return self._names_rule
 
-    def resuming(self, earlier: "RunFile") -> Self:
+    def resuming(self, earlier: RunFile) -> Self:
         """A run that names no rule goes on under the default that it was started with."""
         if self._names_rule or earlier.rule.name not in (CONSENSUS_RULE, DEFAULT_RULE):
             return self

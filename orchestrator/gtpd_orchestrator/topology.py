@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Set
 from itertools import combinations
 from random import Random
-from typing import TypeAlias
 
 import networkx as nx
 
@@ -15,7 +14,7 @@ from gtpd.limits import MAX_NEIGHBOURS
 from gtpd.roster import tolerated
 from gtpd_orchestrator.sections import Network
 
-Graph: TypeAlias = "nx.Graph[int]"
+type Graph = "nx.Graph[int]"
 DEFAULT_DEGREE = 8
 # How many random graphs are tried for one that is connected and has room for the attackers.
 DRAWS = 50

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -77,6 +78,9 @@ def _make_base(folder):
     output(
         "debootstrap", "--variant=minbase", "--include=python3-venv", "bookworm", root, mirror, timeout=1500
     )
+    # Debian's own Python is too old, and is there only for the libraries that this one links to.
+    shutil.copytree(sys.base_prefix, root / "usr/local", symlinks=True, dirs_exist_ok=True)
+    output("chroot", root, "ldconfig")
     unwanted = ("./var/cache/apt", "./var/lib/apt/lists", "./etc/apt/sources.list")
     output("tar", "-C", root, *(f"--exclude={path}" for path in unwanted), "-cf", folder / "base.tar", ".")
     shutil.move(folder / "base.tar", BASE_ARCHIVE)

@@ -91,7 +91,7 @@ class Project:
         def passes():
             try:
                 check()
-            except (AssertionError, OSError):
+            except AssertionError, OSError:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.5)

@@ -7,7 +7,7 @@ cannot be aggregated raises ValueError.
 
 import sys
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,7 @@ class CheckedInput(NamedTuple):
     f: int
     given: Array  # whose library, type and device the result takes
 
-    def screen(self) -> "FiniteRows":
+    def screen(self) -> FiniteRows:
         finite = finite_rows(self.vectors)
         if finite.all():
             return FiniteRows(self.vectors[None], self.f, finite)
@@ -81,10 +81,8 @@ def _check_input(vectors: Array, f: int | None, pipeline: Pipeline) -> CheckedIn
 if TYPE_CHECKING:
     from torch import Tensor
 
-V = TypeVar("V", "Tensor", NDArray[Any])
 
-
-def _aggregate(name: str, vectors: V, f: int | None) -> V:
+def _aggregate[V: ("Tensor", NDArray[Any])](name: str, vectors: V, f: int | None) -> V:
     checked = _check_input(vectors, f, Pipeline(name))
     # Non-finite rows are rare, and most kernels detect them for free, so screening comes second.
     result = kernel(name)(checked.vectors[None], checked.f)
@@ -93,64 +91,64 @@ def _aggregate(name: str, vectors: V, f: int | None) -> V:
     return cast(V, checked.restore(result.vector[0]))
 
 
-def mean(vectors: V, f: int | None = None) -> V:
+def mean[V: ("Tensor", NDArray[Any])](vectors: V, f: int | None = None) -> V:
     """The plain mean: no defence against a finite outlier."""
     return _aggregate("mean", vectors, f)
 
 
-def median(vectors: V, f: int | None = None) -> V:
+def median[V: ("Tensor", NDArray[Any])](vectors: V, f: int | None = None) -> V:
     """Each coordinate's median; of an even count, the mean of the two middle values."""
     return _aggregate("median", vectors, f)
 
 
-def trimmed_mean(vectors: V, f: int | None = None) -> V:
+def trimmed_mean[V: ("Tensor", NDArray[Any])](vectors: V, f: int | None = None) -> V:
     """Each coordinate's mean without its f lowest and f highest values."""
     return _aggregate("trimmed-mean", vectors, f)
 
 
-def median_of_means(vectors: V, f: int | None = None) -> V:
+def median_of_means[V: ("Tensor", NDArray[Any])](vectors: V, f: int | None = None) -> V:
     """The median of the means of 2f + 1 runs of consecutive rows, the longer runs first."""
     return _aggregate("median-of-means", vectors, f)
 
 
-def meamed(vectors: V, f: int | None = None) -> V:
+def meamed[V: ("Tensor", NDArray[Any])](vectors: V, f: int | None = None) -> V:
     """Each coordinate's mean over the n − f values nearest its median."""
     return _aggregate("meamed", vectors, f)
 
 
-def krum(vectors: V, f: int | None = None) -> V:
+def krum[V: ("Tensor", NDArray[Any])](vectors: V, f: int | None = None) -> V:
     """The vector with the least sum of squared distances to its n − f − 2 nearest. Needs n ≥ 2f + 3."""
     return _aggregate("krum", vectors, f)
 
 
-def multi_krum(vectors: V, f: int | None = None) -> V:
+def multi_krum[V: ("Tensor", NDArray[Any])](vectors: V, f: int | None = None) -> V:
     """The mean of the n − f vectors that Krum scores best. Needs n ≥ 2f + 3."""
     return _aggregate("multi-krum", vectors, f)
 
 
-def smea(vectors: V, f: int | None = None) -> V:
+def smea[V: ("Tensor", NDArray[Any])](vectors: V, f: int | None = None) -> V:
     """The mean of the n − f vectors whose covariance has the smallest top eigenvalue. Exact, so refused
     above 5,000,000 / n subsets."""
     return _aggregate("smea", vectors, f)
 
 
-def mda(vectors: V, f: int | None = None) -> V:
+def mda[V: ("Tensor", NDArray[Any])](vectors: V, f: int | None = None) -> V:
     """The mean of the n − f vectors of the smallest diameter. Limited as `smea` is."""
     return _aggregate("mda", vectors, f)
 
 
-def geometric_median(vectors: V, f: int | None = None) -> V:
+def geometric_median[V: ("Tensor", NDArray[Any])](vectors: V, f: int | None = None) -> V:
     """The point with the least sum of distances to the vectors."""
     return _aggregate("geometric-median", vectors, f)
 
 
-def caf(vectors: V, f: int | None = None) -> V:
+def caf[V: ("Tensor", NDArray[Any])](vectors: V, f: int | None = None) -> V:
     """Weighs down, again and again, the vectors that lie far out along the covariance's top eigenvector,
     and returns the weighted mean that had the smallest top eigenvalue."""
     return _aggregate("caf", vectors, f)
 
 
-def centered_clipping(
+def centered_clipping[V: ("Tensor", NDArray[Any])](
     vectors: V,
     f: int | None = None,
     *,
@@ -174,7 +172,7 @@ def centered_clipping(
     return cast(V, checked.restore(result.vector[0]))
 
 
-def _mix(
+def _mix[V: ("Tensor", NDArray[Any])](
     name: str, vectors: V, f: int | None, shuffle: np.random.Generator | None = None, **options: object
 ) -> V:
     checked = _check_input(vectors, f, Pipeline("mean"))
@@ -188,17 +186,17 @@ def _mix(
     return cast(V, checked.restore(kernel(name)(rows[None], checked.f, **options).rows[0]))
 
 
-def nnm(vectors: V, f: int | None = None) -> V:
+def nnm[V: ("Tensor", NDArray[Any])](vectors: V, f: int | None = None) -> V:
     """Nearest-neighbour mixing, (n, d): each vector becomes the mean of the n − f nearest to it."""
     return _mix("nnm", vectors, f)
 
 
-def arc(vectors: V, f: int | None = None) -> V:
+def arc[V: ("Tensor", NDArray[Any])](vectors: V, f: int | None = None) -> V:
     """Adaptive robust clipping, (n, d): the ⌊2f(n − f)/n⌋ longest vectors shrink to the next one's norm."""
     return _mix("arc", vectors, f)
 
 
-def bucketing(
+def bucketing[V: ("Tensor", NDArray[Any])](
     vectors: V,
     f: int | None = None,
     *,

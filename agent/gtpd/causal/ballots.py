@@ -37,7 +37,7 @@ class Ballot:
     removed_variables: frozenset[str]
     edges: NDArray[np.void]  # of EDGE_VOTE, by edge and without repeats
 
-    def same_as(self, other: "Ballot") -> bool:
+    def same_as(self, other: Ballot) -> bool:
         ours, theirs = ((b.variables, b.removed_variables, b.edges.tobytes()) for b in (self, other))
         return ours == theirs
 

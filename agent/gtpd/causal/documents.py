@@ -4,12 +4,9 @@ import unicodedata
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, NotRequired, TypeVar
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, ValidationError, with_config
-
-# pydantic cannot read the standard library's before Python 3.12.
-from typing_extensions import TypedDict
 
 from gtpd.config import suggest
 from gtpd.errors import InputError
@@ -155,7 +152,6 @@ _LAYOUTS: dict[object, dict[str | None, type]] = {
     DELTA: {None: Delta, "variables": Variable, "edges": EdgeVote, "remove_edges": Ends},
 }
 
-T = TypeVar("T")
 # JSON, or what it parses to.
 Document = bytes | str | Mapping[str, object]
 
@@ -174,7 +170,7 @@ def read_file(path: Path) -> bytes:
         raise InputError(f"{path}: {error.strerror}; check the path") from None
 
 
-def parse(kind: TypeAdapter[T], document: Document) -> T:
+def parse[T](kind: TypeAdapter[T], document: Document) -> T:
     """Raises ValueError, with a message that names the key and the fix."""
     if isinstance(document, bytes | str) and len(document) > MAX_FILE_BYTES:
         raise ValueError(f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB")

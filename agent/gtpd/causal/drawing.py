@@ -39,7 +39,7 @@ def format_of(path: Path) -> str:
     return suffix
 
 
-def _places(graph: "nx.DiGraph[str]", radius: float) -> dict[str, Place]:
+def _places(graph: nx.DiGraph[str], radius: float) -> dict[str, Place]:
     """Clockwise from the top, causes before their effects. On a circle no edge passes behind a variable."""
     angles = enumerate(nx.lexicographical_topological_sort(graph))
     turn = math.tau / max(1, len(graph))

@@ -81,7 +81,7 @@ def model_hash(model: Model) -> str:
     return digest(check_model(model))
 
 
-def to_networkx(model: Model) -> "nx.DiGraph[str]":
+def to_networkx(model: Model) -> nx.DiGraph[str]:
     """The keys of variables and edges become attributes. `from_networkx` ignores any other attribute."""
     graph: nx.DiGraph[str] = nx.DiGraph()
     graph.add_nodes_from((name, dict(variable)) for name, variable in model["variables"].items())
@@ -94,7 +94,7 @@ def _pick(attributes: Mapping[str, Any], kind: type) -> dict[str, Any]:
     return {key: value for key, value in attributes.items() if key in kind.__annotations__}
 
 
-def _document(graph: "nx.DiGraph[str]", edge_kind: type) -> dict[str, Any]:
+def _document(graph: nx.DiGraph[str], edge_kind: type) -> dict[str, Any]:
     if not graph.is_directed():
         raise InputError("the graph: its edges have no direction; give a DiGraph")
     return {
@@ -106,11 +106,11 @@ def _document(graph: "nx.DiGraph[str]", edge_kind: type) -> dict[str, Any]:
     }
 
 
-def from_networkx(graph: "nx.DiGraph[str]") -> Model:
+def from_networkx(graph: nx.DiGraph[str]) -> Model:
     return check_model(_document(graph, Edge), "the graph")
 
 
-def propose(node: str, base: Model, graph: "nx.DiGraph[str]") -> Delta:
+def propose(node: str, base: Model, graph: nx.DiGraph[str]) -> Delta:
     """The delta that turns `base` into `graph`, whose edges also need the attribute `evidence`."""
     base, wanted = check_model(base, "the base"), _document(graph, EdgeVote)
     delta = {

@@ -104,7 +104,7 @@ def agent(
     )
 
 
-def run_agent(options: "AgentOptions") -> None:
+def run_agent(options: AgentOptions) -> None:
     from gtpd.cli.process import prepare_libraries, run_daemon
 
     prepare_libraries()
@@ -122,7 +122,7 @@ def run_agent(options: "AgentOptions") -> None:
     run_daemon(options.state, StateFolder(options.state).log, main, quiet=options.quiet)
 
 
-def run_check(options: "AgentOptions") -> None:
+def run_check(options: AgentOptions) -> None:
     from gtpd.cli.process import prepare_libraries
 
     prepare_libraries()

@@ -31,7 +31,7 @@ class DocumentKind(StrEnum):
     RESULT = "result"
 
 
-def show(merged: "Merged", out: Path | None, draw: Path | None) -> None:
+def show(merged: Merged, out: Path | None, draw: Path | None) -> None:
     from gtpd.files import write_atomically
 
     for abstention in merged["abstentions"]:

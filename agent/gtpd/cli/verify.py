@@ -37,7 +37,7 @@ def verify(
     print("\n".join(_as_text(line) for line in describe(certificate, pinned=expected is not None)))
 
 
-def describe(certificate: "Certificate", *, pinned: bool) -> list[str]:
+def describe(certificate: Certificate, *, pinned: bool) -> list[str]:
     manifest = certificate.manifest
     site = manifest.members[certificate.buffers.signature.agent]
     return [
@@ -68,7 +68,7 @@ def _settings(keys: object) -> str:
     )
 
 
-def _members(certificate: "Certificate") -> list[str]:
+def _members(certificate: Certificate) -> list[str]:
     """Each figure is the median over the signers' tallies."""
     signers = {each.signature.agent for each in certificate.endorsements}
     table = [("member", "signed", "rounds counted", "mean share", "rows claimed")]
@@ -85,7 +85,7 @@ def _members(certificate: "Certificate") -> list[str]:
             )
         )
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in table]
 
 
 def _strength(signers: int, members: int) -> list[str]:

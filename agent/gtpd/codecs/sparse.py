@@ -11,7 +11,7 @@ none. numba checks no index, so every kernel that reads a neighbour's bytes chec
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -32,7 +32,6 @@ SAMPLE = 2048
 Codes = NDArray[np.uint8]
 Counts = NDArray[np.uint16]
 Bits = NDArray[np.int32]
-Function = TypeVar("Function", bound=Callable[..., Any])
 # An unsigned index spares numba's test for a negative one.
 Index = np.uint64
 
@@ -92,7 +91,7 @@ class SparseUpdates(UpdateCodec):
         return header[: self._spans], levels, np.frombuffer(data, np.uint8, offset=header.nbytes)
 
 
-def _kernel(function: Function) -> Function:
+def _kernel[Function: Callable[..., Any]](function: Function) -> Function:
     try:
         return cast(Function, numba.njit(nogil=True, cache=True)(function))
     except RuntimeError:

@@ -6,7 +6,6 @@ import secrets
 import time
 from collections.abc import Callable, Set
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
@@ -33,7 +32,6 @@ from gtpd.state.status import Status
 from gtpd.v1.consensus_pb2 import ConsensusMessage
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 # Beside a message's values.
 ENVELOPE_BYTES = 4096
 # Messages queued for a neighbour that does not read: a few rounds' worth, and all that ending a run takes.
@@ -192,7 +190,7 @@ class ConsensusExchange(Exchange):
             votes = self.replica.vote(updates, self.replica.drift(collected.claims, own))
             return votes, self.replica.slice() if collected.wants_slice else b""
 
-    async def _during_rounds(self, poll: Callable[[float], T | Wait | GiveUp]) -> T | None:
+    async def _during_rounds[T](self, poll: Callable[[float], T | Wait | GiveUp]) -> T | None:
         """None if the rounds are over for the others, and we can no longer follow them to the end."""
 
         def polled(now: float) -> T | Wait | GiveUp | None:

@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 from gtpd.codecs.dense import FLOAT, Announced, Assembler, Encoder, Outgoing, Payload
 from gtpd.daemon.handshake import Handshake
@@ -29,7 +28,6 @@ from gtpd.state.status import Status
 from gtpd.v1.gossip_pb2 import Hello
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 # Queued for a neighbour that does not read.
 BACKLOG_FRAMES = 3
 # A neighbour may send this many frames for each round that we advance.
@@ -69,7 +67,7 @@ class Exchange(ABC):
         async with self._mesh.open(self._enrolled.identity.listen):
             yield
 
-    async def compute(self, work: Callable[..., T], *arguments: object) -> T:
+    async def compute[T](self, work: Callable[..., T], *arguments: object) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._worker, work, *arguments)
 
     @contextmanager
@@ -135,7 +133,7 @@ class Exchange(ABC):
         counts = self._views[neighbour].rejected
         counts[reason] = counts.get(reason, 0) + 1
 
-    async def _answer(self, poll: Callable[[float], T | Wait | GiveUp]) -> T:
+    async def _answer[T](self, poll: Callable[[float], T | Wait | GiveUp]) -> T:
         """Waits as long as a state machine says."""
         status = self._status
         with self.timed("waiting"):

@@ -37,7 +37,7 @@ class Invitation(Section):
     def _is_certificate(cls, pem: str) -> str:
         try:
             x509.load_pem_x509_certificate(pem.encode())
-        except (ValueError, x509.InvalidVersion):
+        except ValueError, x509.InvalidVersion:
             raise ValueError("not a whole certificate") from None
         return pem
 

@@ -17,7 +17,7 @@ def agent_name(index: int) -> str:
     return f"agent-{index}.gtpd"
 
 
-def peer_index(context: "grpc.aio.ServicerContext[Any, Any]") -> int | None:
+def peer_index(context: grpc.aio.ServicerContext[Any, Any]) -> int | None:
     """Which agent is calling, by its verified certificate."""
     names = list(context.peer_identities() or ())
     match = re.fullmatch(rb"agent-(\d+)\.gtpd", names[0]) if len(names) == 1 else None

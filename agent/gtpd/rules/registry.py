@@ -70,7 +70,7 @@ def refuse_plugin(settings: RuleSettings, file: Path | None) -> None:
         raise InputError(f"--rule {file}: this run uses the built-in rule {settings.name}; remove the option")
 
 
-def make_rule(settings: RuleSettings, file: Path | None = None) -> "Rule":
+def make_rule(settings: RuleSettings, file: Path | None = None) -> Rule:
     """Any but gt-pd-c. `file` is a plug-in's, typed on this machine: a path in the settings is not read."""
     if isinstance(settings, PluginSettings):
         plugged: Rule = resolve_name("gtpd.rules.rule:load_rule")(settings, file)

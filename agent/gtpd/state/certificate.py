@@ -129,7 +129,7 @@ def make_manifest(
     members: Sequence[str],
     settings: Mapping[str, Any],
     card: ModelCard,
-    model: "nn.Module",
+    model: nn.Module,
 ) -> Manifest:
     """`settings` must be JSON, and hold nothing that differs between sites."""
     saved = model.state_dict().keys()
@@ -146,7 +146,7 @@ def make_manifest(
     )
 
 
-def parameters_digest(weights: Mapping[str, "Tensor"], manifest: Manifest) -> bytes:
+def parameters_digest(weights: Mapping[str, Tensor], manifest: Manifest) -> bytes:
     """The model's digest."""
     digests = tensor_digests({name: weights[name] for name in manifest.parameters})
     return joint_digest(digests, manifest.parameters)

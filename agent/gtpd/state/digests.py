@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 READ_BYTES = 1 << 20
 
 
-def tensor_digests(weights: Mapping[str, "Tensor"]) -> dict[str, bytes]:
+def tensor_digests(weights: Mapping[str, Tensor]) -> dict[str, bytes]:
     from safetensors.torch import save
 
     digests = {}

@@ -37,7 +37,7 @@ def own_key(folder: StateFolder) -> bytes:
     try:
         key = path.read_bytes()
         load_key(key)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise InputError(
             f"{path} is unreadable or damaged; restore it, or use a new folder and a reissued invitation"
         ) from None

@@ -32,7 +32,7 @@ class ModelCard(BaseModel):
     rounds: int
 
 
-def save_model(folder: Path, weights: dict[str, "Tensor"], card: ModelCard) -> None:
+def save_model(folder: Path, weights: dict[str, Tensor], card: ModelCard) -> None:
     # Here, so that reading a card needs no torch.
     from gtpd.state.checkpoints import save_tensors
 

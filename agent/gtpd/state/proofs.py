@@ -21,6 +21,6 @@ def load_proofs(folder: StateFolder) -> list[Proof]:
     for path in sorted(folder.proofs.glob("agent-*.json")):
         try:
             proofs.append(json_format.Parse(path.read_text(), Proof()))
-        except (OSError, ValueError, json_format.ParseError):
+        except OSError, ValueError, json_format.ParseError:
             raise InputError(f"{path} is damaged; delete it, and the neighbours will send it again") from None
     return proofs

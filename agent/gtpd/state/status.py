@@ -119,7 +119,7 @@ def read_status(folder: StateFolder) -> Status | None:
     try:
         table = json.loads(folder.status.read_bytes())
         return Status(**table | {"neighbours": [NeighbourStatus(**row) for row in table["neighbours"]]})
-    except (OSError, ValueError, TypeError, KeyError):
+    except OSError, ValueError, TypeError, KeyError:
         return None
 
 

@@ -53,7 +53,7 @@ def classification_metrics(
 ) -> dict[str, float]:
     right = log_probabilities.argmax(axis=1) == labels
     members = [labels == label for label in range(len(classes))]
-    areas = [area for area in map(auroc, log_probabilities.T, members) if not math.isnan(area)]
+    areas = [area for area in map(auroc, log_probabilities.T, members, strict=True) if not math.isnan(area)]
     return {
         "accuracy": float(right.mean()),
         "auroc": fmean(areas) if areas else math.nan,

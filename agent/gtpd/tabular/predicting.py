@@ -96,7 +96,7 @@ def _pixels(card: ModelCard) -> Schema:
     )
 
 
-def _load_model(folder: Path, card: ModelCard, schema: Schema) -> "nn.Module":
+def _load_model(folder: Path, card: ModelCard, schema: Schema) -> nn.Module:
     # Only now, so that an error in the file does not wait for torch.
     from safetensors import SafetensorError
     from safetensors.torch import load_file
@@ -108,7 +108,7 @@ def _load_model(folder: Path, card: ModelCard, schema: Schema) -> "nn.Module":
     model = make_model(card.model, height, width, schema.outputs)
     try:
         model.load_state_dict(load_file(folder / WEIGHTS))
-    except (OSError, SafetensorError, RuntimeError):
+    except OSError, SafetensorError, RuntimeError:
         raise InputError(
             f"{folder / WEIGHTS} is missing, damaged or another model's; copy the whole folder again"
         ) from None

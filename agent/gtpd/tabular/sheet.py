@@ -37,7 +37,7 @@ class Column:
         codes[numeric] = len(self.words) + places
         return codes, [*self.words, *map(spell_number, distinct.tolist())]
 
-    def take(self, rows: NDArray[np.bool_]) -> "Column":
+    def take(self, rows: NDArray[np.bool_]) -> Column:
         return self if rows.all() else Column(self.name, self.numbers[rows], self.codes[rows], self.words)
 
 
@@ -57,7 +57,7 @@ class Sheet:
             raise no_such_column(self.path, name, [column.name for column in self.columns.values()])
         return self.columns[name_key(name)]
 
-    def labelled(self, label: str) -> "Sheet":
+    def labelled(self, label: str) -> Sheet:
         """Only the rows that have a label."""
         kept = self.column(label).filled
         if not kept.any():

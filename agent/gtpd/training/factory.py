@@ -131,7 +131,7 @@ def _evaluation(task: Task, file: Path) -> Callable[[nn.Module], Mapping[str, fl
             metrics = task.evaluate(model) if task.evaluate else {}
         try:
             numbers = {str(name): float(value) for name, value in metrics.items()}
-        except (AttributeError, TypeError, ValueError, RuntimeError):
+        except AttributeError, TypeError, ValueError, RuntimeError:
             raise InputError(
                 f'{file}: evaluate should return names with one number each, as {{"accuracy": 0.9}}'
             ) from None

@@ -33,7 +33,7 @@ class ModelLayout(BaseModel):
         starts = (DIGEST_DIGITS * n for n, each in enumerate(model.parameters()) if not each.requires_grad)
         return "".join(self.values[at : at + DIGEST_DIGITS] for at in starts)
 
-    def difference(self, other: "ModelLayout", tensors: list[str], close: Container[int] = ()) -> str:
+    def difference(self, other: ModelLayout, tensors: list[str], close: Container[int] = ()) -> str:
         """The first way in which `other` departs from this, and the fix; empty if there is none. The values
         of the parameters at the positions in `close` may differ."""
         if self.data != other.data:

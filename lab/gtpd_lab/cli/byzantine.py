@@ -54,7 +54,7 @@ def byzantine(
     run_byzantine(options, group, set(accomplices or ()))
 
 
-def run_byzantine(options: "AgentOptions", group: "Byzantine", accomplices: Set[int]) -> None:
+def run_byzantine(options: AgentOptions, group: Byzantine, accomplices: Set[int]) -> None:
     from gtpd.cli.process import prepare_libraries, run_daemon
     from gtpd.state.folder import StateFolder
 

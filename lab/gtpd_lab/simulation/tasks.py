@@ -70,7 +70,7 @@ class BatchedTasks:
         own_rows = [np.arange(len(labels)) if plan.shard is None else shards[plan.shard] for plan in plans]
         offsets = [logit_offsets(labels[rows], labels) for rows in own_rows]
         self._offsets = torch.stack(offsets).unsqueeze(1).to(device)
-        self._draws = list(map(Draws, plans, own_rows))
+        self._draws = list(map(Draws, plans, own_rows, strict=True))
         self.rows: list[int | None] = [len(rows) for rows in own_rows]
         self.takes_steps, self.local_steps = first.training.takes_steps(), first.training.batches_per_round()
         if self.takes_steps:
@@ -176,7 +176,7 @@ class SequentialTasks:
         _check_alike(plans, sites)
         self.initial, self.card = self._learners[0].decision().to(device), sites[0].card
         self.model = self._learners[0].task.model
-        self._plan, self._trainings = plans[0], list(map(LocalTraining, plans, self._learners))
+        self._plan, self._trainings = plans[0], list(map(LocalTraining, plans, self._learners, strict=True))
         self.rows = [training.rows for training in self._trainings]
         self.takes_steps, self.local_steps = self._trainings[0].takes_steps, self._trainings[0].local_steps
 
@@ -188,7 +188,7 @@ class SequentialTasks:
         return points.new_tensor(losses), torch.stack(gradients).to(points.device)
 
     def evaluate(self, decisions: Tensor) -> list[dict[str, float]]:
-        return list(map(FlatModel.evaluate, self._learners, decisions))
+        return list(map(FlatModel.evaluate, self._learners, decisions, strict=True))
 
     def weights(self, position: int, decision: Tensor) -> dict[str, Tensor]:
         return self._learners[position].state_dict(decision)

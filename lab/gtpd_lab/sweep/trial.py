@@ -109,7 +109,7 @@ def read_trial(path: Path) -> Trial | None:
     """None if it is absent or damaged: either way, the run is done again."""
     try:
         return Trial.model_validate_json(path.read_bytes())
-    except (OSError, ValidationError):
+    except OSError, ValidationError:
         return None
 
 
