@@ -188,7 +188,7 @@ class SequentialTasks:
         return points.new_tensor(losses), torch.stack(gradients).to(points.device)
 
     def evaluate(self, decisions: Tensor) -> list[dict[str, float]]:
-        return list(map(FlatModel.evaluate, self._learners, decisions, strict=True))
+        return list(map(FlatModel.evaluate, self._learners, decisions, strict=False))
 
     def weights(self, position: int, decision: Tensor) -> dict[str, Tensor]:
         return self._learners[position].state_dict(decision)
