@@ -5,6 +5,9 @@ import signal
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["GRPC_VERBOSITY"] = "NONE"
 os.environ["GTPD_DATA_MIRROR"] = "file:///nonexistent"
+# Some mirrors ask for a timeout of years, which overflows in the hub's HTTP client.
+if "HF_HUB_ETAG_TIMEOUT" in os.environ:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "300"
 
 import pytest
 

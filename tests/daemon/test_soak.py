@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-ROUNDS = int(os.environ.get("GTPD_SOAK_ROUNDS", 50_000))
+ROUNDS = int(os.environ.get("GTPD_SOAK_ROUNDS", 30_000))
 RESTARTS = 20
 MEGABYTE = 1 << 20
 

@@ -31,11 +31,11 @@ def accuracy(out, folder, *overrides):
 
 @pytest.mark.parametrize("rule", ["gt-pd-c", "gt-pd-a", "gt-pd-l"])
 def test_the_defences_learn_mnist_under_attack(tmp_path, rule):
-    assert accuracy(tmp_path, MNIST, f"rule.name={rule}")["worst"] >= 0.88
+    assert accuracy(tmp_path, MNIST, f"rule.name={rule}", "rounds=300")["worst"] >= 0.88
 
 
 def test_undefended_tracking_collapses_on_mnist(tmp_path):
-    assert accuracy(tmp_path, MNIST, "rule.name=gt")["mean"] < 0.3
+    assert accuracy(tmp_path, MNIST, "rule.name=gt", "rounds=150")["mean"] < 0.3
 
 
 def test_the_cnn_example_reaches_97_percent_under_attack(tmp_path):
