@@ -121,6 +121,8 @@ def preload(race: Race) -> None:
     """Whatever is slow and starts no thread, so that the sites that are forked afterwards share it."""
     trivial_task.preload()
     if race.workload == "banking77":
+        # Encoding the data has fetched the model, and a host behind a slow link has no way out.
+        os.environ["HF_HUB_OFFLINE"] = "1"
         import_module(BANKING77)
         import_module("transformers.models.bert.modeling_bert")
     WORKLOADS[race.workload].load(race.data)

@@ -24,8 +24,8 @@ def test_an_awkward_model_trains_with_workers_under_attack_resumes_and_loads_wit
         byzantine=[{"agents": [3], "attack": "sign-flip"}],
     )
     gtpd("run", path, "--out", tmp_path / "out")
-    copy.touch()
-    assert "has changed since the run" in refusal("run", path, "--out", tmp_path / "out")
+    copy.write_text(AWKWARD.read_text() + "\n# Edited.\n")
+    assert "has changed since agent-0 trained on it" in refusal("run", path, "--out", tmp_path / "out")
     gtpd("run", path, "--out", tmp_path / "out", "--set", "rounds=60")
     summary = json.loads((tmp_path / "out" / "summary.json").read_text())
     assert summary["accuracy"]["worst"] > 0.85
@@ -36,6 +36,7 @@ def test_an_awkward_model_trains_with_workers_under_attack_resumes_and_loads_wit
     assert awkward_task.accuracy(model) == summary["agents"][0]["accuracy"]
     assert model.head.weight.dtype == torch.bfloat16
     assert summary["model_digest"] in gtpd("verify", tmp_path / "out" / "agents" / "0" / "model").stdout
+    assert ", 40 rounds" in gtpd("verify", tmp_path / "out" / "agents" / "0" / "model-40").stdout
     # The buffers came through the restart.
     assert model.norm.num_batches_tracked > 45
 

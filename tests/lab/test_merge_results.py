@@ -102,6 +102,20 @@ def test_a_site_whose_edge_is_kept_but_which_has_no_weight_is_called_discounted(
     assert "the data of south, who did not attack, was discounted" in render(changed)
 
 
+def test_a_site_that_was_hardly_heard_is_named(voted):
+    def without_north(record):
+        edges = {
+            n: edge.model_copy(update={"heard": 0}) if n == 0 else edge for n, edge in record.edges.items()
+        }
+        return record.model_copy(update={"edges": edges})
+
+    histories = {agent: list(map(without_north, history)) for agent, history in voted.histories.items()}
+    assert "north was not heard in 100% of the rounds" in " ".join(
+        cautions(replace(voted, histories=histories))
+    )
+    assert "not heard" not in " ".join(cautions(voted))
+
+
 def test_a_run_that_could_not_agree_or_caught_a_liar_says_so(voted):
     unsigned = {
         n: [r.model_copy(update={"model_digest": None}) for r in h] for n, h in voted.histories.items()

@@ -19,6 +19,7 @@ from gtpd.replica import AgentReplica
 from gtpd.rules.registry import make_rule
 from gtpd.rules.rule import Checkpoint, Verdict
 from gtpd.state.checkpoints import Checkpoints, CheckpointWriter
+from gtpd.state.inputs import check_inputs, pin_inputs
 from gtpd.state.model import save_model
 from gtpd.training.flat_model import FlatModel
 
@@ -38,12 +39,14 @@ class Agent(ABC):
         round = saved.round if saved else 0
         if round > plan.rounds:
             raise InputError(f"--rounds: {plan.name} has already run {round} rounds; give at least that many")
+        inputs = check_inputs(folder, plan, enrolled.options.sources)
         loaded = load_task(plan, enrolled.options.sources, round + 1)
         self._card, self._model = loaded.card, FlatModel(loaded.task, plan.rule.weight_decay, loaded.device)
         if loaded.rows:
             log.info("table read", extra={"rows": loaded.rows})
         handshake = Handshake(plan, loaded)
         handshake.pin(folder, trained=round > 0)
+        pin_inputs(folder, inputs)
         self.status = first_status(enrolled, channels, round)
         self._recorder = Recorder(enrolled, self.status, self._model, lambda: self.exchange.bytes_sent)
         self._writer = CheckpointWriter(checkpoints, plan.timing.checkpoint)

@@ -25,6 +25,7 @@ from gtpd.rounds.quorums import Quorums
 from gtpd.rules.registry import make_rule, refuse_plugin
 from gtpd.state.folder import StateFolder
 from gtpd.state.identity import Identity
+from gtpd.state.inputs import check_inputs
 
 REACH_SECONDS = 3.0
 MEGABYTE = 1e6
@@ -114,6 +115,7 @@ def _rehearse(plan: Plan, options: AgentOptions) -> Iterator[tuple[str, str]]:
     site = load_task(plan, options.sources)
     flat_model, handshake = FlatModel(site.task, device=site.device), Handshake(plan, site)
     handshake.check(StateFolder(options.state))
+    check_inputs(StateFolder(options.state), plan, options.sources)
     initial = flat_model.decision()
     if rule:
         message, size = "a whole frame is", len(rule.channels) * initial.nbytes

@@ -22,6 +22,10 @@ class StateFolder:
         return self.path / "layout.json"
 
     @property
+    def inputs(self) -> Path:
+        return self.path / "inputs.json"
+
+    @property
     def status(self) -> Path:
         return self.path / "status.json"
 
@@ -48,6 +52,9 @@ class StateFolder:
     @property
     def model(self) -> Path:
         return self.path / "model"
+
+    def earlier_model(self, rounds: int) -> Path:
+        return self.path / f"model-{rounds}"
 
     def endorsement(self, rounds: int) -> Path:
         """Our promise to sign no other model for a run of this length."""

@@ -85,7 +85,7 @@ def _checked(run: RunFile, source: str | Path, out: Path) -> RunManifest:
 
 
 def _with_earlier_columns(run: RunFile, out: Path) -> RunFile:
-    """A run keeps the columns that were drafted when it began, though its tables may have grown."""
+    """A run keeps the columns that were drafted when it began, whatever a draft would say now."""
     earlier = read_manifest(out / "orchestrator")
     if run.task.columns or not earlier or earlier.run.task.label != run.task.label:
         return run

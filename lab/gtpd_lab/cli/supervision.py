@@ -20,11 +20,10 @@ from rich.text import Text
 import gtpd.daemon.consensus_agent  # noqa: F401
 from gtpd.cli.agent import run_agent
 from gtpd.daemon.options import AgentOptions
-from gtpd.errors import InputError
-from gtpd.plugins import parse_factory
 from gtpd.rules.registry import make_rule
 from gtpd.rules.settings import CONSENSUS_RULE
 from gtpd.state.history import read_history
+from gtpd.state.inputs import check_inputs
 from gtpd.state.status import LIVE_PHASES, NeighbourStatus, Status, current_status
 from gtpd_lab.byzantine import real_attack
 from gtpd_lab.cli.byzantine import run_byzantine
@@ -48,28 +47,18 @@ def train(manifest: RunManifest, out: Path, device: str) -> Outcome:
         make_rule(*federation.run.planned_rule())
     for group in federation.attackers.values():
         real_attack(group)
+    for agent in federation.honest:
+        if (folder := agent_folder(out, agent)).inputs.exists():
+            check_inputs(folder, federation.plan(agent), federation.run.sources(agent))
     if _unfinished(federation, out):
         with launched(manifest, out, partial(_agent_main, federation), device) as launch:
             _watch(launch, federation)
     else:
-        _refuse_stale(federation, out)
         print("This run had already finished, so nothing was trained. These are its results.")
     histories = {agent: read_history(agent_folder(out, agent).history) for agent in federation.graph}
     models = ((agent_folder(out, agent).model, histories[agent]) for agent in federation.honest)
     certificate = best_certificate(manifest.id, models)
     return Outcome(federation, histories, _unfinished(federation, out), certificate=certificate)
-
-
-def _refuse_stale(federation: Federation, out: Path) -> None:
-    """Refuses results that are older than the task's code or data."""
-    for agent in federation.honest:
-        sources, trained = federation.run.sources(agent), agent_folder(out, agent).history.stat().st_mtime
-        for path in (sources.factory and parse_factory(sources.factory)[0], sources.data):
-            if path and path.is_file() and path.stat().st_mtime > trained:
-                raise InputError(
-                    f"{path} has changed since the run in {out} finished; choose another --out folder to "
-                    "train afresh, or raise rounds to train on"
-                )
 
 
 def _agent_main(federation: Federation, agent: int, options: AgentOptions) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from statistics import median_low
 from typing import NamedTuple
 
 from gtpd.plugins import short_name
@@ -123,6 +124,15 @@ def cautions(outcome: Outcome) -> list[str]:
             f"{percent(missing, 0)} of the attackers' frames were late or unusable, so the rule did not see "
             'them; timing.wait = "strict" waits for late ones'
         )
+    unheard = defaultdict(list)
+    for (_, sender), stats in outcome.whole_run.items():
+        unheard[sender].append(stats.missing_share)
+    for agent in sorted(unheard.keys() - outcome.federation.groups.keys() - outcome.unfinished.keys()):
+        if (share := median_low(unheard[agent])) > 0.5:
+            found.append(
+                f"{name(agent)} was not heard in {percent(share, 0)} of the rounds, so little of its data is "
+                "in the model; raise the rounds, and train on with every site up"
+            )
     if low := [
         name(n) for n in outcome.discounted if not (outcome.staged and n in outcome.federation.groups)
     ]:
