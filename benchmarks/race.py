@@ -18,8 +18,8 @@ from benchmarks.timing import Side, row, side, table
 from benchmarks.workloads import JOB_VARIABLE
 
 ROUNDS = {"fashion-mnist": 40, "banking77": 20}
-# The settings were chosen on seed 0.
-SEEDS = (1, 2)
+# The settings were chosen on seeds 0 and 3.
+SEEDS = (1, 2, 4, 5, 6)
 ATTACKS, LIARS = ("sign-flip", "ipm", "alie"), 2
 # A run's final accuracy is the mean of this many rounds, since one alone is noisy.
 FINAL_ROUNDS = 3
