@@ -98,10 +98,13 @@ class ConsensusReplica:
         mean[:] = 0
         # What is left of a clipped update must not be scaled up again if it is all that there is.
         total = max(FULL_WEIGHT, sum(weight for _, weight in updates.values()))
+        weights = np.zeros(self.members)
         for member, (update, weight) in sorted(updates.items()):
             self.codec.add(update, weight / total, mean)
-            self.counted[member] += 1
-            self.shares[member] += weight / total
+            weights[member] = weight
+        self.counted += weights > 0
+        self.shares += weights / total
+        self._judge.settle(weights)
         outer_step(self.decision, self.velocity, mean)
         self.applied += 1
         self.step = self._step(self.step.round + 1)

@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 import torch
 
-from gtpd.codecs.messages import MessageReader
+from gtpd.codecs.messages import MessageReader, packets_of
 from gtpd.rounds.agreement import Certified, Failed
 from gtpd.rounds.timing import Timing
 from gtpd.rounds.transcript import ROUNDS_AHEAD
 from gtpd.rounds.transfers import vector_digest
-from tests.rounds.federation import SIZE, SLICES, World
+from gtpd.v1.consensus_pb2 import Ballot, ConsensusMessage
+from tests.rounds.federation import SIZE, SLICES, Site, World
 from tests.rounds.liars import LIES, Liar
 
 DEADLINE = Timing().round_deadline
@@ -264,6 +265,20 @@ def test_a_site_from_which_an_update_is_withheld_gets_it_from_another_and_keeps_
 
 def opens_a_round(packets):
     return MessageReader(1 << 16).feed(*packets).HasField("tracking")
+
+
+@pytest.mark.parametrize("members", [3, 5])
+def test_liars_who_only_claim_the_last_round_make_nobody_skip_one(members):
+    class Hurrying(Site):
+        def send(self, neighbour, packets):
+            if MessageReader(1 << 16).feed(*packets).HasField("certificate"):
+                ballot = Ballot(round=100, digests=bytes(32 * members), weights=bytes(members))
+                super().send(neighbour, packets_of(ConsensusMessage(ballot=ballot)))
+
+    liars = dict.fromkeys(range(members // 2), Hurrying)
+    world = World(members, rounds=100, work=MILLISECONDS, latency=0.2, liars=liars).run()
+    one_model(world.honest)
+    assert all(site.replica.applied == 100 for site in world.honest)
 
 
 def test_a_liar_cannot_end_the_run_early_by_having_its_proposal_relayed():

@@ -49,6 +49,8 @@ def test_the_fast_path_equals_the_equations(honest, liars, local_steps, absence)
         weights = agreed(ballots, n)
         assert median_votes(np.array(ballots, np.uint8)).tolist() == weights
         replica.combine({j: (signed[j], int(weights[j])) for j in signed if weights[j]})
+        for voter in voters:
+            voter.settle(weights)
         model.step(u, [weights[j] * (j in u) for j in range(n)])
         np.testing.assert_allclose(replica.decision, model.x, atol=1e-4)
         dropped += sum(not votes.kept[0, j] for j in signed)
@@ -89,6 +91,31 @@ def test_liars_inside_the_honest_spread_cost_little(agents, liars, attack, stren
     setting = f"network.agents={agents}", f"byzantine.count={liars}", "rounds=200", "rule.step_size=0.5"
     attacked = simulated(*setting, f"byzantine.attack={attack}", f"byzantine.strength={strength}")
     assert attacked.accuracy > simulated(*setting, "byzantine.attack=silent").accuracy - 0.04
+
+
+@pytest.mark.parametrize("attack", ["silent", "mimic"])
+@pytest.mark.parametrize("agents", [3, 4, 5, 9])
+def test_a_minority_that_is_absent_or_copies_one_site_silences_no_other(agents, attack):
+    liars = list(range((agents - 1) // 2))
+    setting = f"network.agents={agents}", f"byzantine.agents={liars}", f"byzantine.attack={attack}"
+    result = simulated(*setting, "rounds=60")
+    shares = result.histories[agents - 1][-1].shares
+    assert min(shares[agent] for agent in result.histories) > 0.3 * sum(shares.values()) / agents > 0
+
+
+def test_updates_that_get_no_weight_do_not_wipe_a_liars_record():
+    random, judge, push = np.random.default_rng(0), Judge(10, local_steps=False), np.eye(500)[0]
+    pushed = []
+    for round in range(1, 301):
+        updates = random.normal(size=(10, 500))
+        updates[9] = 30 * push if round % 2 else -30 * push
+        votes = judge.vote(updates, np.ones(10, bool), np.zeros(10), np.zeros((1, 10)), round)
+        weights = votes.weights[0].astype(float)
+        # It withholds every other update from enough voters.
+        weights[9] *= round % 2
+        judge.settle(weights)
+        pushed.append(weights[9] / FULL_WEIGHT)
+    assert max(pushed[200:]) < 0.2
 
 
 def test_a_false_model_is_dropped_on_the_decision_channel_though_its_update_would_pass():

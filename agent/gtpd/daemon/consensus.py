@@ -213,10 +213,10 @@ class ConsensusExchange(Exchange):
         status, weights = self._status, tally.updates or {}
         status.skipped += tally.following - tally.round - (tally.updates is not None)
         status.in_step = sum(claims.state == own.state for claims in tally.claims.values())
-        total = sum(weight for _, weight in weights.values()) or 1
+        total = sum(weight for _, weight in weights.values())
         for neighbour, view in self._views.items():
             view.round = self.transcript.members[neighbour].claimed
-            view.share = weights[neighbour][1] / total if neighbour in weights else 0.0
+            view.share = weights.get(neighbour, (b"", 0))[1] / total if total else None
             if neighbour in tally.claims:
                 view.same_model = tally.claims[neighbour].state == own.state
         self._earn((tally.following - tally.round - 1) * self._round_packets)

@@ -135,7 +135,9 @@ class Recorder:
         status, views = self._status, self._status.neighbours
         if self._consensus:
             self._add_shares()
-            weights = {status.index: status.mean_share} | {view.index: view.mean_share for view in views}
+            # The absent would bring the median to 0.
+            there = (view for view in views if view.connected)
+            weights = {status.index: status.mean_share} | {view.index: view.mean_share for view in there}
         else:
             weights = {view.index: view.weight for view in views}
         low = discounted({agent: weight for agent, weight in weights.items() if weight is not None})
@@ -150,7 +152,7 @@ class Recorder:
         status = self._status
         shares = {view.index: view.share or 0.0 for view in status.neighbours}
         # A round that we skipped shows nothing.
-        if any(shares.values()):
+        if any(view.share is not None for view in status.neighbours):
             shares[status.index] = max(0.0, 1 - sum(shares.values()))
             members: list[Status | NeighbourStatus] = [status, *status.neighbours]
             for member in members:

@@ -158,9 +158,8 @@ class Voting:
             if self._first_wait:
                 self._stragglers.round_time.presume(now - self._stragglers.began)
         peers = [n for n in transcript.counted() if n != transcript.index]
-        missing = {
-            n for n in peers if transcript.members[n].claimed <= self.round and not has(transcript.said(n))
-        }
+        silent = {n for n in peers if not has(transcript.said(n))}
+        missing = {n for n in silent if transcript.members[n].claimed <= self.round}
         starting_until, behind = self._starting_until or -math.inf, transcript.reached() > self.round + 1
         if not behind:
             heard, needed = len(peers) - len(missing), transcript.quorums.majority - 1
@@ -176,6 +175,10 @@ class Voting:
                 ]
                 since = max([self._ready_at, *latest])
                 return stalled(reason, self._timing, self._stragglers, since, now, starting_until)
+            if not self._behind and now < (
+                due := self._answers_due(missing, needed - len(peers) + len(silent))
+            ):
+                return Wait(due)
             if self._starting_until:
                 if now < starting_until and any(transcript.unheard(n) for n in missing):
                     return Wait(starting_until)
@@ -195,6 +198,16 @@ class Voting:
         self._stragglers.round_closed(missing, self._ready_at, now, typical=typical)
         self._ready_at, self._outvoted_at, self._first_wait = None, math.inf, False
         return None
+
+    def _answers_due(self, missing: Set[int], lacking: int) -> float:
+        """A member that claims a later round may have skipped this one, so it counts as heard. But a liar can
+        claim any round, so not while enough others are still likely to answer."""
+        transcript = self._transcript
+        if lacking <= 0 or transcript.reached() > self.round:
+            return -math.inf
+        members = (transcript.members[n] for n in missing)
+        heard = sorted((max(m.heard_at, transcript.joined_at) for m in members if m.connected), reverse=True)
+        return heard[lacking - 1] + self._stragglers.longest if len(heard) >= lacking else -math.inf
 
     def _cut_off(self, now: float) -> float:
         """Once others have voted they are waiting for us. If we waited on for an update that its author

@@ -47,6 +47,7 @@ class Judge:
         self._trust = np.ones(members)
         self._pulls = np.zeros(0)
         self._heard = np.zeros(members)
+        self._voted: tuple[Small, Small] | None = None
         # How far apart the last round's updates were.
         self.scale = 0.0
 
@@ -57,28 +58,48 @@ class Judge:
         gram = updates @ updates.T
         speaking = gram.diagonal() > 0
         now = self._spread(gram, speaking, self._minority)
-        self.scale = now.scale.item()
+        self.scale = self._scale(now, np.sqrt(gram.diagonal()), speaking)
+        scale = np.array([self.scale])
         margin = self._widening * (1 + self._settling / (max(self._liars, 1) * round))
-        scores = np.stack([drift / FREE_DRIFT, ratio(now.distances, margin * now.scale)], axis=1)
+        scores = np.stack([drift / FREE_DRIFT, ratio(now.distances, margin * scale)], axis=1)
         scores[~present] = 0
         trust: Small = 1 / (1 + np.exp(DROP_SHARPNESS * (scores.max(axis=1) - DROP_SCORE)))
         self._trust = np.where(present, trust, self._trust)
         kept = present & (coins < self._trust)
 
-        first_clip = clip_factor(FIRST_RADIUS * now.scale, now.distances)
-        clip = first_clip * self._second_clip(updates, first_clip, speaking)
+        first_clip = clip_factor(FIRST_RADIUS * scale, now.distances)
+        if not self._pulls.size:
+            self._pulls = np.zeros_like(updates)
+        departures = first_clip[:, None] * updates - self._pulls
+        pulls = self._pulls + self._gain(self._heard + 1)[:, None] * departures
+        clip = first_clip * self._second_clip(pulls, speaking)
+        self._voted = departures * speaking[:, None], clip
         weights = (FULL_WEIGHT * clip * (kept & speaking)).astype(np.uint8)
         return Votes(weights, scores, self._trust, kept, clip)
 
-    def _second_clip(self, updates: Small, first_clip: Small, speaking: Flags) -> Small:
+    def settle(self, weights: Small) -> None:
+        """Enters the updates last voted on in the lasting pulls, as far as these agreed weights apply them.
+        Otherwise a liar could wipe its record with an update that it knew would get no weight."""
+        if self._voted:
+            departures, clip = self._voted
+            applied = np.minimum(ratio(weights, np.maximum(np.floor(FULL_WEIGHT * clip), 1)), 1)
+            self._heard += applied
+            self._pulls += (applied * self._gain(self._heard))[:, None] * departures
+            self._voted = None
+
+    def _gain(self, heard: Small) -> Small:
+        return np.maximum(1 - self._retention, 1 / np.maximum(heard, 1))
+
+    def _scale(self, now: Spread, lengths: Small, speaking: Flags) -> float:
+        """No minority can widen `now.scale`, but by absence or by copying one update it can bring it to 0.
+        So a wider one serves too, up to the length of an honest update."""
+        liars = max(0, self._liars - int(np.count_nonzero(~speaking)))
+        wider = min(np.sort(now.distances)[-1 - liars], np.sort(lengths)[-1 - self._minority])
+        return float(max(now.scale.item(), wider))
+
+    def _second_clip(self, pulls: Small, speaking: Flags) -> Small:
         """Honest noise averages out of the lasting pull, and a steady push does not."""
-        if not self._pulls.size:
-            self._pulls = np.zeros_like(updates)
-        self._heard += speaking
-        gain = speaking * np.maximum(1 - self._retention, 1 / np.maximum(self._heard, 1))
-        self._pulls *= 1 - gain[:, None]
-        self._pulls += (gain * first_clip)[:, None] * updates
-        lasting = self._spread(self._pulls @ self._pulls.T, speaking, self._liars, _likeness)
+        lasting = self._spread(pulls @ pulls.T, speaking, self._liars, _likeness)
         # Liars who are far out would make the scale that of the honest agent who resists them most, and
         # liars at the centre would make the nearest third their own.
         third = np.sort(np.where(speaking, lasting.distances, np.inf))[speaking.sum() // 3]

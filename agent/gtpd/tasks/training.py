@@ -14,7 +14,7 @@ MAX_LOCAL_STEPS = 1_000_000
 class TrainingSettings(Section):
     local_steps: int | None = Field(None, ge=1, le=MAX_LOCAL_STEPS)
     optimizer: Annotated[str, one_of(DEFAULT_LEARNING_RATES)] | None = None
-    learning_rate: float | None = Field(None, gt=0)
+    learning_rate: float | None = Field(None, gt=0, le=1e30)
     # Where these two are not given, they are torch's defaults for the optimiser.
     weight_decay: float | None = Field(None, ge=0)
     momentum: float | None = Field(None, ge=0, lt=1)

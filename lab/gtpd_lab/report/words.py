@@ -158,7 +158,7 @@ def _comparison_row(outcome: Outcome) -> dict[str, str]:
         **headline_metrics(outcome),
     }
     if outcome.federation.attackers:
-        row["attacker's\nweight"] = percent(relative_weight(outcome), 0)
+        row["attacker's\nrelative weight"] = percent(relative_weight(outcome), 0)
     return row | {
         "models": "1" if outcome.model_digest else str(sum(map(len, outcome.holders.values()))),
         "sent by\neach": size(outcome.mean_bytes_sent),
