@@ -61,6 +61,8 @@ class ConsensusReplica:
         self.residuals = np.zeros((len(rosters), size), np.float32)
         # The outer momentum is common to all. One SGD step has momentum enough in each agent's own.
         self.velocity = np.zeros_like(initial) if local_steps else None
+        self._voted_on: Mapping[int, bytes] = {}
+        self._drift = np.zeros(self.members)
         self._momentum = torch.zeros(0)
         self._scratch: Vector | None = None
         self.step = self._step(1)
@@ -84,6 +86,7 @@ class ConsensusReplica:
 
     def vote(self, updates: Mapping[int, bytes], drift: Small) -> Votes:
         """On the updates, by author. Each agent tosses its own coins, so `weights` and `kept` are (A, n)."""
+        self._voted_on, self._drift = updates, drift
         sketched = {n: self.codec.sketch(update, self._sketch_key) for n, update in updates.items()}
         sketches = np.zeros((self.members, max(map(len, sketched.values()), default=1)), np.float32)
         present = np.zeros(self.members, bool)
@@ -94,6 +97,12 @@ class ConsensusReplica:
 
     def combine(self, updates: Mapping[int, tuple[bytes, int]]) -> None:
         """Steps by the mean of the updates with their agreed weights."""
+        elected = {member: update for member, (update, _) in updates.items()}
+        if any(self._voted_on.get(member) != update for member, update in elected.items()):
+            # It came after our ballot. Unless it is judged all the same, a liar could spread its pushes over
+            # the voters, and each would remember only a few.
+            self.vote({**self._voted_on, **elected}, self._drift)
+        self._voted_on = {}
         mean, self._scratch = np.empty_like(self.decision) if self._scratch is None else self._scratch, None
         mean[:] = 0
         # What is left of a clipped update must not be scaled up again if it is all that there is.

@@ -38,22 +38,22 @@ class Voter:
         r, self.M, _ = self.spread(u, self.f, crowds=False)
         wider = self.scale(r, max(0, self.g - (self.n - len(u))))
         self.M = max(self.M, min(wider, self.scale({j: norm(u[j]) for j in u}, self.f)))
-        F, self.clipped = max(self.g, 1), {j: w(2 * self.M, r[j]) * u[j] for j in u}
+        F, self.u, self.b = max(self.g, 1), u, {j: w(2 * self.M, r[j]) for j in u}
         for j in u:
             s = max(drift[j] / 8, divide(r[j], max(1, 2 / F) * (1 + self.settling / (F * t)) * self.M))
             self.p[j] = 1 / (1 + math.exp(min(700, 3 * (s - 4))))
         r2, M2, n = self.spread({j: self.pull(j, 1) for j in u}, self.g, crowds=True)
         R = max(1.45 * sorted(r2.values())[len(u) // 3], 0.6 * max(1, 2 / F) * M2)
-        self.a = {j: int(255 * w(2 * self.M, r[j]) * w(R, r2[j]) / n[j]) for j in u}
-        return [self.a.get(j, 0) * (coins[j] < self.p[j]) for j in range(self.n)]
+        a = {j: (coins[j] < self.p[j]) * self.b[j] * w(R, r2[j]) / n[j] for j in u}
+        return [int(255 * a.get(j, 0)) for j in range(self.n)]
 
     def pull(self, j, q):
         gain = q * max(1 - self.retention, 1 / max(1, self.heard[j] + q))
-        return (1 - gain) * self.E.get(j, 0) + gain * self.clipped[j]
+        return (1 - gain) * self.E.get(j, 0) + gain * self.b[j] * self.u[j]
 
     def settle(self, weights):
-        for j in self.a:
-            q = min(1, weights[j] / max(1, self.a[j]))
+        for j in self.u:
+            q = min(1, weights[j] / max(1, int(255 * self.b[j])))
             self.E[j] = self.pull(j, q)
             self.heard[j] += q
 

@@ -118,6 +118,21 @@ def test_updates_that_get_no_weight_do_not_wipe_a_liars_record():
     assert max(pushed[200:]) < 0.2
 
 
+def test_an_elected_update_that_came_after_the_ballot_is_remembered_as_if_it_had_come_before():
+    random, settings = np.random.default_rng(0), RuleSettings(name="gt-pd-c")
+    roster = Roster(0, range(6), CoinKeys({}, b"secret"))
+    early, late = (ConsensusReplica(settings, 40, [roster], np.zeros(50, "f4"), None, 0) for _ in range(2))
+    for round in range(1, 41):
+        updates = {n: (random.normal(size=50) + (n == 5)).astype("<f4").tobytes() for n in range(6)}
+        [weights] = early.vote(updates, np.zeros(6)).weights.tolist()
+        seen = updates if round == 40 else {n: updates[n] for n in range(5)}
+        [others] = late.vote(seen, np.zeros(6)).weights.tolist()
+        for replica in (early, late):
+            replica.combine({n: (updates[n], weights[n]) for n in updates})
+    assert others == weights
+    assert weights[5] < FULL_WEIGHT / 2
+
+
 def test_a_false_model_is_dropped_on_the_decision_channel_though_its_update_would_pass():
     setting = "byzantine.agents=[2]", "byzantine.strength=1", "rounds=200"
     loud, quiet = (simulated(*setting, f"byzantine.attack={name}") for name in ("sign-flip", "ipm"))

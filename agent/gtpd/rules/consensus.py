@@ -73,16 +73,16 @@ class Judge:
         departures = first_clip[:, None] * updates - self._pulls
         pulls = self._pulls + self._gain(self._heard + 1)[:, None] * departures
         clip = first_clip * self._second_clip(pulls, speaking)
-        self._voted = departures * speaking[:, None], clip
+        self._voted = departures * speaking[:, None], first_clip
         weights = (FULL_WEIGHT * clip * (kept & speaking)).astype(np.uint8)
         return Votes(weights, scores, self._trust, kept, clip)
 
     def settle(self, weights: Small) -> None:
         """Enters the updates last voted on in the lasting pulls, as far as these agreed weights apply them.
-        Otherwise a liar could wipe its record with an update that it knew would get no weight."""
+        Otherwise a liar could wipe its record with an update that it knew would get little weight."""
         if self._voted:
-            departures, clip = self._voted
-            applied = np.minimum(ratio(weights, np.maximum(np.floor(FULL_WEIGHT * clip), 1)), 1)
+            departures, first_clip = self._voted
+            applied = np.minimum(ratio(weights, np.maximum(np.floor(FULL_WEIGHT * first_clip), 1)), 1)
             self._heard += applied
             self._pulls += (applied * self._gain(self._heard))[:, None] * departures
             self._voted = None
