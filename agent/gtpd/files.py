@@ -2,6 +2,7 @@
 
 import csv
 import fcntl
+import hashlib
 import math
 import os
 import re
@@ -50,6 +51,14 @@ def replacing(path: Path, *, private: bool = False, durable: bool = True) -> Ite
             scratch.unlink(missing_ok=True)
         if durable:
             _sync(path.parent)
+
+
+def file_digest(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; check the path") from None
 
 
 def _sync(path: Path) -> None:

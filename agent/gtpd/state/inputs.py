@@ -1,14 +1,12 @@
 """`inputs.json`: which data and code an agent trains on, so that a change is noticed."""
 
-import hashlib
 import shutil
-from pathlib import Path
 
 from pydantic import BaseModel
 
 from gtpd.config import load_document, save_document
 from gtpd.errors import InputError
-from gtpd.files import writing
+from gtpd.files import file_digest, writing
 from gtpd.plan import Plan
 from gtpd.plugins import parse_factory
 from gtpd.state.folder import StateFolder
@@ -27,7 +25,7 @@ class Inputs(BaseModel):
 def check_inputs(folder: StateFolder, plan: Plan, sources: Sources) -> Inputs:
     """Raises InputError if they have changed, and the run cannot honestly go on with them."""
     paths = {"data": sources.data, "factory": parse_factory(sources.factory)[0] if sources.factory else None}
-    now = Inputs(**{role: _digest(path) for role, path in paths.items()})
+    now = Inputs(**{role: file_digest(path) for role, path in paths.items() if path and path.is_file()})
     history = read_history(folder.history)
     if not history or not folder.inputs.exists():
         return now
@@ -56,13 +54,3 @@ def pin_inputs(folder: StateFolder, inputs: Inputs) -> None:
         with writing(kept):
             shutil.copytree(folder.model, kept, dirs_exist_ok=True)
     save_document(folder.inputs, inputs)
-
-
-def _digest(path: Path | None) -> str | None:
-    if not path or not path.is_file():
-        return None
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; give a file that can be read") from None

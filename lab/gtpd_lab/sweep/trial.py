@@ -17,7 +17,7 @@ import gtpd
 import gtpd_lab
 import gtpd_orchestrator
 from gtpd.errors import InputError
-from gtpd.files import write_atomically
+from gtpd.files import file_digest, write_atomically
 from gtpd.plugins import is_plugin, parse_factory, parse_plugin
 from gtpd.state.history import Record
 from gtpd.tasks.datasets import load_dataset
@@ -138,11 +138,7 @@ def _content_digest(path: Path) -> str:
     if path.is_dir():
         entries = [(entry.name, _content_digest(entry)) for entry in sorted(path.iterdir())]
         return hashlib.sha256(json.dumps(entries).encode()).hexdigest()
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; check the path") from None
+    return file_digest(path)
 
 
 @cache
